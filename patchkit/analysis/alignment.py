@@ -1,0 +1,66 @@
+"""Lining up two sequences of instructions."""
+
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
+
+Pair = tuple[int | None, int | None]
+Path = tuple[int, int, int, "Path | None"]
+"""Where it ends in each sequence, how many equal items led there, and the path up to the edit before."""
+_EDITS_A_ROUND = 128
+
+
+def longest_rising(values: Sequence[int]) -> list[int]:
+    """The indexes of a longest strictly rising subsequence."""
+    ends: list[int] = []
+    last: list[int] = []
+    before: list[int] = []
+    for index, value in enumerate(values):
+        length = bisect_left(ends, value)
+        ends[length : length + 1], last[length : length + 1] = [value], [index]
+        before.append(last[length - 1] if length else -1)
+    chain = last[-1:]
+    while chain and before[chain[-1]] >= 0:
+        chain.append(before[chain[-1]])
+    return chain[::-1]
+
+
+def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
+    """Pairs of indexes in order; None stands opposite an item that only one side has.
+
+    This is Myers's algorithm, restarted from its furthest point after so many edits, which keeps it
+    linear. difflib takes cubic time on code, where the same instruction comes again and again.
+    """
+    pairs: list[Pair] = []
+    x = y = 0
+    while x < len(old) or y < len(new):
+        x, y = _advance(old, new, x, y, pairs)
+    return pairs
+
+
+def _advance(old: Sequence[Hashable], new: Sequence[Hashable], x: int, y: int, pairs: list[Pair]) -> tuple[int, int]:
+    def slide(x: int, y: int, before: Path | None) -> Path:
+        run = 0
+        while x + run < len(old) and y + run < len(new) and old[x + run] == new[y + run]:
+            run += 1
+        return x + run, y + run, run, before
+
+    paths = {x - y: slide(x, y, None)}
+    for _ in range(_EDITS_A_ROUND):
+        if any(path[:2] == (len(old), len(new)) for path in paths.values()):
+            break
+        steps: dict[int, tuple[int, int, Path]] = {}
+        for path in paths.values():
+            for a, b in ((path[0], path[1] + 1), (path[0] + 1, path[1])):
+                if a <= len(old) and b <= len(new) and a > steps.get(a - b, (-1,))[0]:
+                    steps[a - b] = a, b, path
+        paths = {diagonal: slide(*step) for diagonal, step in steps.items()}
+    best = max(paths.values(), key=lambda path: path[0] + path[1])
+    backwards: list[Pair] = []
+    rest: Path | None = best
+    while rest:
+        x, y, run, rest = rest
+        backwards += ((x - n, y - n) for n in range(1, run + 1))
+        if rest:
+            backwards.append((rest[0], None) if rest[0] < x - run else (None, rest[1]))
+    pairs += reversed(backwards)
+    return best[:2]

@@ -1,0 +1,96 @@
+"""Natural loops, and a static guess at the one where the time goes."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from patchkit.analysis.flow import Block, ControlFlow
+from patchkit.ir.instruction import Instruction, matching
+
+# Low on purpose: the loops nested in a GEMM's main loop are mostly short waits on a barrier.
+ASSUMED_TRIPS = 4
+
+
+class Loop:
+    def __init__(self, header: Block, blocks: list[Block]) -> None:
+        self.header = header
+        self.blocks = blocks
+        """In the order of the code, those of inner loops included."""
+        self.parent: Loop | None = None
+        self.children: list[Loop] = []
+        self.depth = 1
+
+    @cached_property
+    def instructions(self) -> list[Instruction]:
+        return [instruction for block in self.blocks for instruction in block.instructions]
+
+    def find(self, pattern: str) -> list[Instruction]:
+        """Like `Kernel.find`, within the loop."""
+        return matching(self.instructions, pattern)
+
+    @property
+    def heat(self) -> int:
+        """The work in the loop itself, outside its inner loops, times a guess at how often it runs."""
+        inner = {block for child in self.children for block in child.blocks}
+        own = (i for block in self.blocks if block not in inner for i in block.instructions)
+        trips: int = ASSUMED_TRIPS**self.depth
+        return trips * sum(instruction.operation.weight for instruction in own)
+
+    def __repr__(self) -> str:
+        return f"<Loop of {len(self.instructions)} from {self.header.instructions[0]!r}>"
+
+
+def find_loops(flow: ControlFlow) -> list[Loop]:
+    """Every loop that is entered through one header, in the order of the code."""
+    order = flow.reverse_postorder()
+    rank = {block: number for number, block in enumerate(order, 1)}
+    dominator = _dominators(order, rank, set(flow.entries))
+    position = {block: number for number, block in enumerate(flow.blocks)}
+
+    def dominates(header: Block, block: Block) -> bool:
+        number = rank.get(block, 0)
+        while number > rank[header]:
+            number = dominator[number]
+        return number == rank[header]
+
+    loops = []
+    innermost: dict[Block, Loop] = {}
+    for header in order:  # an outer header comes before the inner ones
+        work = [block for block in header.predecessors if dominates(header, block)]
+        if not work:
+            continue
+        body = {header}
+        while work:
+            if (block := work.pop()) not in body and block in rank:
+                body.add(block)
+                work += block.predecessors
+        loop = Loop(header, sorted(body, key=position.__getitem__))
+        if parent := innermost.get(header):
+            loop.parent, loop.depth = parent, parent.depth + 1
+            parent.children.append(loop)
+        innermost.update(dict.fromkeys(body, loop))
+        loops.append(loop)
+    return sorted(loops, key=lambda loop: position[loop.header])
+
+
+def _dominators(order: list[Block], rank: dict[Block, int], entries: set[Block]) -> dict[int, int]:
+    """Immediate dominators by rank, after Cooper, Harvey and Kennedy. Rank 0 is above the entries."""
+    dominator = {0: 0} | {rank[entry]: 0 for entry in entries}
+
+    def common(first: int, second: int) -> int:
+        while first != second:
+            first, second = dominator[max(first, second)], min(first, second)
+        return first
+
+    changed = True
+    while changed:
+        changed = False
+        for block in order:
+            if block not in entries:
+                ranks = (rank[other] for other in block.predecessors if other in rank)
+                best, *others = (number for number in ranks if number in dominator)
+                for other in others:
+                    best = common(best, other)
+                changed |= dominator.get(rank[block]) != best
+                dominator[rank[block]] = best
+    return dominator

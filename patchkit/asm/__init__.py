@@ -1,0 +1,1 @@
+"""Assembly text that people write: snippets and listings."""

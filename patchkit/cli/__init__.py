@@ -1,0 +1,40 @@
+"""The command line. Each verb is a module, imported only when it is run."""
+
+import gc
+import importlib
+from typing import Any
+
+import click
+
+from patchkit.errors import PatchkitError
+
+VERBS = ["apply", "asm", "diff", "disasm", "dump", "recipes", "verify"]
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return VERBS
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in VERBS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PatchkitError as error:
+            raise click.ClickException(str(error)) from None
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="patchkit")
+def cli() -> None:
+    """Rewrite GPU binaries that already exist.
+
+    Exit status: 0 done, 1 refused or a failed check, 2 wrong usage.
+    """
+
+
+def main() -> None:
+    # A command builds up objects and then exits, so looking for garbage is wasted time.
+    gc.disable()
+    cli(prog_name="patchkit")

@@ -1,0 +1,24 @@
+import os
+
+import click
+
+from patchkit.binary import load
+from patchkit.cli import options
+from patchkit.files import write_atomically
+from patchkit.listing.writer import listing
+
+
+@click.command("disasm")
+@options.source
+@options.kernels
+@click.option("-o", "--output", metavar="LISTING", help="Write to this file.")
+def command(source: str, patterns: tuple[str, ...], output: str | None) -> None:
+    """Print a listing that can be edited and given to `asm`."""
+    binary = load(source)
+    chunks = (text.encode() for text in listing(binary, binary.select(*patterns) if patterns else None))
+    if not output:
+        click.get_binary_stream("stdout").writelines(chunks)
+    elif os.path.exists(output) and os.path.samefile(source, output):
+        raise click.UsageError("the listing would overwrite the binary")
+    else:
+        write_atomically(output, chunks)

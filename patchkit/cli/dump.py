@@ -1,0 +1,24 @@
+import json
+
+import click
+
+from patchkit.binary import load
+from patchkit.cli import options
+from patchkit.inspection.contents import PARTS, contents
+from patchkit.inspection.tables import render
+
+
+@click.command("dump")
+@options.source
+@options.kernels
+@click.option("--eiattr", is_flag=True, help="The records of .nv.info and .nv.compat.")
+@click.option("--sections", is_flag=True, help="The sections.")
+@click.option("--symbols", is_flag=True, help="The symbols and relocations.")
+@click.option("--banks", is_flag=True, help="The constant banks and their variables.")
+@click.option("--notes", is_flag=True, help="The ELF notes.")
+@click.option("--refs", is_flag=True, help="Everything that holds a code address.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+def command(source: str, patterns: tuple[str, ...], as_json: bool, **parts: bool) -> None:
+    """Show what a binary holds. With no option, its kernels and their resources."""
+    found = contents(load(source), [part for part in PARTS if parts[part]], patterns)
+    click.echo(json.dumps(found, indent=2) if as_json else render(found))

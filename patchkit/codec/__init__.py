@@ -1,0 +1,1 @@
+"""The table engine: one description of a form drives decoding, encoding, printing and def/use."""

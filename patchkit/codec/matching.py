@@ -1,0 +1,76 @@
+"""Matches a line's skeleton against a form's template, to find the bits that its wording sets."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from patchkit.codec.atoms import ATOM, skeleton
+from patchkit.codec.form import Form
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+
+Slot = Field | str
+"""Where an atom goes: into a field, or against the constant that the template has there."""
+
+
+class Match(NamedTuple):
+    word: int
+    known: int
+    """The bits of `word` that are decided."""
+    slots: tuple[Slot, ...] = ()
+
+    def having(self, mask: int, bits: int) -> "Match | None":
+        if (self.word ^ bits) & mask & self.known:
+            return None
+        return Match(self.word | bits, self.known | mask, self.slots)
+
+
+def match_form(form: Form, text: str) -> Match | None:
+    return next(_matches(form.pieces, text, Match(form.match, form.mask), form.fill), None)
+
+
+@cache
+def _literal(text: str) -> tuple[str, tuple[str, ...]]:
+    return skeleton(text), tuple(ATOM.findall(text))
+
+
+def _matches(pieces: Sequence[Piece], text: str, state: Match, fill: int) -> Iterator[Match]:
+    """Every way in which the pieces can spell all of `text`, the one nearest to `fill` first."""
+    for index, piece in enumerate(pieces):
+        if isinstance(piece, Choice):
+            for wording, ways in piece.bits_by_text.items():
+                if text.startswith(wording):
+                    rest = pieces[index + 1 :], text[len(wording) :]
+                    if len(ways) > 1:
+                        ways = sorted(ways, key=lambda bits: (bits ^ fill).bit_count())
+                    for bits in ways:
+                        if chosen := state.having(piece.bits.mask, bits):
+                            yield from _matches(*rest, chosen, fill)
+            return
+        if isinstance(piece, Omissible):
+            yield from _matches((*piece.pieces, *pieces[index + 1 :]), text, state, fill)
+            default = _default(piece)
+            if omitted := state.having(default.known, default.word):
+                yield from _matches(pieces[index + 1 :], text, omitted, fill)
+            return
+        slots: tuple[Slot, ...]
+        if isinstance(piece, Field):
+            wording, slots = (piece.kind if piece.file else "") + "#", (piece,)
+        else:
+            wording, slots = _literal(piece)
+        if not text.startswith(wording):
+            return
+        text = text[len(wording) :]
+        if slots:
+            state = Match(state.word, state.known, state.slots + slots)
+    if not text:
+        yield state
+
+
+@cache
+def _default(piece: Omissible) -> Match:
+    text, atoms = _literal(piece.default)
+    word, known, slots = next(_matches(piece.pieces, text, Match(0, 0), 0))
+    for slot, atom in zip(slots, atoms, strict=True):
+        if isinstance(slot, Field):
+            word, known = word | slot.place(slot.parse(atom)), known | slot.bits.mask
+    return Match(word, known)

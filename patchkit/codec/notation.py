@@ -1,0 +1,88 @@
+"""Reads the notation of the tables in formats/, which docs/tables.md describes."""
+
+import re
+from collections.abc import Mapping
+
+from patchkit.codec.bits import Bits
+from patchkit.codec.form import Form
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, RegisterFile
+from patchkit.memo import Memo
+
+_LAYOUT = re.compile(r"\$\{?(\w+)\}?")
+_PIECE = re.compile(r"<unless (.*?)>(.*?)<end>|<(.*?)>|([^<]+)")
+_MNEMONIC = re.compile(r"(?:^| |<end>)([A-Z]\w*)")
+_ALWAYS = Bits(())
+
+
+class Notation:
+    """Turns lines into forms. Equal pieces are shared, and so are the caches that hang on them."""
+
+    def __init__(self, files: Mapping[str, RegisterFile], layouts: Mapping[str, str]) -> None:
+        self._files, self._layouts = files, layouts
+        self._pieces = Memo(self._piece)
+
+    def form(self, line: str, mask: int, match: int) -> Form:
+        fixed, template, marks = self.expand(line).split(";")
+        for setting in fixed.split():
+            bits, value = _setting(setting)
+            mask, match = mask | bits.mask, match | bits.place(value)
+        hidden, fill, flags = {}, 0, set()
+        for name, field, mark in re.findall(r"(\w+)<(.*?)>|(\S+)", marks):
+            if name:
+                hidden[name] = self._field(field)
+            elif "=" in mark:
+                bits, value = _setting(mark)
+                fill |= bits.place(value)
+            else:
+                flags.add(mark)
+        template = template.strip()
+        pieces = self._template(template)
+        mnemonic = "".join(_MNEMONIC.findall(template)[:1])
+        return Form(mnemonic, mask, match, pieces, hidden=hidden, fill=fill, flags=frozenset(flags))
+
+    def expand(self, text: str) -> str:
+        return _LAYOUT.sub(lambda name: self.expand(self._layouts[name[1]]), text)
+
+    def _template(self, text: str) -> tuple[Piece, ...]:
+        return tuple(self._pieces[match[0]] for match in _PIECE.finditer(text))
+
+    def _piece(self, text: str) -> Piece:
+        match = _PIECE.fullmatch(text)
+        assert match
+        default, omissible, body, literal = match.groups()
+        if literal:
+            return literal
+        if omissible:
+            return Omissible(self._template(omissible), default)
+        return _choice(body) if body[0].isdigit() else self._field(body)
+
+    def _field(self, text: str) -> Field:
+        kind, bits, *options = text.split()
+        field = Field(kind, Bits.parse(bits), self._files.get(kind))
+        for option in options:
+            if option == "signed":
+                field = field._replace(signed=True)
+            elif option[0] == "*":
+                field = field._replace(shift=int(option[1:]).bit_length() - 1)
+            elif option[0] == "+":
+                field = field._replace(bias=int(option[1:]))
+            elif option[0] == "^":
+                field = field._replace(invert=int(option[1:], 16))
+            else:
+                access = _choice(option) if "=" in option else Choice(_ALWAYS, (option,))
+                field = field._replace(access=access)
+        return field
+
+
+def _setting(text: str) -> tuple[Bits, int]:
+    bits, value = text.split("=")
+    return Bits.parse(bits), int(value, 16)
+
+
+def _choice(text: str) -> Choice:
+    bits, _, listed = text.partition("=")
+    texts: list[str | None] = []
+    for entry in listed.split("/"):
+        entry, _, repeats = entry.partition("*")
+        texts += [None if entry == "?" else entry] * int(repeats or 1)
+    return Choice(Bits.parse(bits), tuple(texts))

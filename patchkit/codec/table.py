@@ -1,0 +1,84 @@
+"""The forms of one target, read from formats/ an opcode at a time as they are needed."""
+
+import re
+from functools import cache
+from pathlib import Path
+
+from patchkit.codec.bits import Bits
+from patchkit.codec.form import Form
+from patchkit.codec.notation import Notation
+from patchkit.codec.pieces import RegisterFile
+from patchkit.memo import Memo
+
+_BLOCK = re.compile(r"^\[(\w+) ?(.*)\]\n", re.MULTILINE)
+
+
+@cache
+def _layouts(folder: Path) -> dict[str, str]:
+    lines = (folder / "layouts.txt").read_text("ascii").splitlines()
+    return dict(line.split(" = ", 1) for line in lines if line and line[0] != "#")
+
+
+class Table:
+    key: Bits
+    """The bits that select an opcode's block of forms."""
+
+    def __init__(self, path: Path) -> None:
+        self.files: dict[str, RegisterFile] = {}
+        self._blocks: dict[int, tuple[list[str], str]] = {}
+        self._read(path)
+        self._notation = Notation(self.files, _layouts(path.parent))
+        self._forms = Memo(self._parse)
+        self._by_mask = Memo(self._group)
+        self._opcodes: dict[str, list[int]] = {}
+        for opcode, (mnemonics, _) in sorted(self._blocks.items()):
+            for mnemonic in mnemonics:
+                self._opcodes.setdefault(mnemonic, []).append(opcode)
+
+    def _read(self, path: Path) -> None:
+        header, *blocks = _BLOCK.split(path.read_text("ascii"))
+        for line in header.splitlines():
+            match line.split():
+                case ["parent", name]:
+                    self._read(path.with_stem(name))
+                case ["key", bits]:
+                    self.key = Bits.parse(bits)
+                case ["registers", name, size]:
+                    self.files[name] = RegisterFile(name, int(size))
+                case ["registers", name, size, zero, zero_name]:
+                    self.files[name] = RegisterFile(name, int(size), int(zero), zero_name)
+        for opcode, mnemonics, body in zip(*[iter(blocks)] * 3, strict=True):
+            self._blocks[self.key.place(int(opcode, 16))] = mnemonics.split(), body
+
+    def _parse(self, opcode: int) -> list[Form]:
+        lines = self._blocks.get(opcode, ((), ""))[1].splitlines()
+        return [self._notation.form(line, self.key.mask, opcode) for line in lines if line]
+
+    def _group(self, opcode: int) -> list[tuple[int, dict[int, list[Form]]]]:
+        """Forms by mask and match, in the table's order: those that fix more bits come first."""
+        groups: dict[int, dict[int, list[Form]]] = {}
+        for form in self._forms[opcode]:
+            groups.setdefault(form.mask, {}).setdefault(form.match, []).append(form)
+        return list(groups.items())
+
+    def find(self, word: int) -> Form | None:
+        for mask, by_match in self._by_mask[word & self.key.mask]:
+            for form in by_match.get(word & mask, ()):
+                if not form.has_holes or form.accepts(word):
+                    return form if form.pieces else None  # a form with no text forbids its words
+        return None
+
+    def blocks(self) -> dict[int, list[Form]]:
+        """Every form, by opcode."""
+        return {code: self._forms[code] for code in sorted(self._blocks) if self._forms[code]}
+
+    def opcodes(self, mnemonic: str) -> list[int]:
+        return self._opcodes.get(mnemonic, [])
+
+    @property
+    def mnemonics(self) -> list[str]:
+        return list(self._opcodes)
+
+    def forms(self, mnemonic: str) -> list[Form]:
+        forms = (form for code in self.opcodes(mnemonic) for form in self._forms[code])
+        return [form for form in forms if form.mnemonic == mnemonic]

@@ -1,0 +1,160 @@
+"""Writes a revised image. Everything keeps its order, and bytes that nothing claims are kept."""
+
+from bisect import bisect_left, bisect_right
+from itertools import accumulate
+from typing import NamedTuple
+
+from patchkit.elf import schema
+from patchkit.elf.revision import Revision
+from patchkit.elf.schema import SectionHeader, SectionType, Segment
+from patchkit.errors import EditError, FormatError
+
+LARGEST_ALIGNMENT = 1 << 20
+_SECTION_TABLE, _SEGMENT_TABLE = -1, -2
+
+
+class _Extent(NamedTuple):
+    """A stretch of the input: a section, or one of the two tables."""
+
+    offset: int
+    size: int
+    key: int
+    alignment: int
+    new_content: bytes | bytearray | None
+
+
+class _Placed(NamedTuple):
+    old: int
+    old_end: int
+    new: int
+    new_end: int
+
+
+def write(revision: Revision) -> bytes:
+    image = revision.image
+    records, header = image.schema, image.header
+    kept = [section for section in image.sections if section.index not in revision.removed]
+    numbers = _renumber(revision)
+    contents = revision.changed_contents() | dict.fromkeys(revision.removed, b"")
+
+    word = records.bits // 8
+    extents = [
+        _Extent(s.header.offset, s.file_size, s.index, s.header.alignment, contents.get(s.index))
+        for s in image.sections[1:]
+        if s.header.offset
+    ]
+    blank = bytes(len(kept) * records.section.size) if revision.removed else None
+    size = len(image.sections) * records.section.size
+    extents.append(_Extent(header.sections_offset, size, _SECTION_TABLE, word, blank))
+    if image.segments:
+        size = len(image.segments) * records.segment.size
+        extents.append(_Extent(header.segments_offset, size, _SEGMENT_TABLE, word, None))
+    out, places = _lay_out(image.data, extents, revision.removed)
+
+    headers = []
+    for section in kept:
+        entry = _relink(revision.header(section), numbers)
+        if place := places.get(section.index):
+            entry = entry._replace(offset=place.new)
+        if section.index in contents:
+            entry = entry._replace(size=len(contents[section.index]))
+        headers.append(entry)
+    header = header._replace(sections_offset=places[_SECTION_TABLE].new)
+    if header.section_count:
+        header = header._replace(section_count=len(kept))
+    else:
+        headers[0] = headers[0]._replace(size=len(kept))
+    if header.names_index != schema.SHN_XINDEX:
+        header = header._replace(names_index=numbers[header.names_index])
+    tables = {header.sections_offset: records.section.build(headers)}
+    if image.segments:
+        header = header._replace(segments_offset=places[_SEGMENT_TABLE].new)
+        solid = sorted(place for place in places.values() if place.old_end > place.old)
+        moved = [_move_segment(segment, solid) for segment in image.segments]
+        tables[header.segments_offset] = records.segment.build(moved)
+    tables[schema.IDENT_SIZE] = records.header.build([header])
+    for offset, table in tables.items():
+        out[offset : offset + len(table)] = table
+    return bytes(out)
+
+
+def _lay_out(
+    data: bytes, extents: list[_Extent], removed: set[int]
+) -> tuple[bytearray, dict[int, _Placed]]:
+    out, done, source = bytearray(), 0, memoryview(data)
+    places: dict[int, _Placed] = {}
+    intact: _Placed | None = None
+    # A removed section goes last among those that share its bytes, so that they keep them.
+    for offset, size, key, alignment, content in sorted(
+        extents, key=lambda extent: (extent.offset, extent.size > 0, extent.key in removed)
+    ):
+        if offset > len(data):
+            continue
+        if offset < done and content is None and intact and offset + size <= intact.old_end:
+            start = intact.new + offset - intact.old  # sections may share their bytes
+            places[key] = _Placed(offset, offset + size, start, start + size)
+            continue
+        gap = data[done:offset]
+        if key in removed:
+            out += gap if any(gap) else b""
+            done = max(done, offset + size)
+            continue
+        if len(out) == done <= offset:
+            out += gap
+        elif alignment > LARGEST_ALIGNMENT:
+            raise FormatError(f"section {key} asks for an alignment of {alignment}")
+        else:
+            out += b"" if len(gap) < alignment and not any(gap) else gap
+            out += bytes(-len(out) % max(alignment, 1))
+        start = len(out)
+        out += source[offset : offset + size] if content is None else content
+        places[key] = _Placed(offset, offset + size, start, len(out))
+        done = max(done, offset + size)
+        if size:
+            intact = places[key] if content is None else None
+    return out + source[done:], places
+
+
+def _move_segment(segment: Segment, solid: list[_Placed]) -> Segment:
+    """Keep a segment's start and end as far from the nearest sections' as they were."""
+
+    def behind(offset: int, count: int) -> int:
+        if not count:
+            return offset
+        place = solid[count - 1]
+        return max(place.new, place.new_end + offset - place.old_end)
+
+    starts = [place.old for place in solid]
+    count = bisect_right(starts, segment.offset)
+    if count and segment.offset < solid[count - 1].old_end:
+        start = solid[count - 1].new + segment.offset - solid[count - 1].old
+    else:
+        start = behind(segment.offset, count)
+    if not segment.file_size:
+        return segment._replace(offset=start)
+    end = segment.offset + segment.file_size
+    size = max(behind(end, bisect_left(starts, end)) - start, 0)
+    memory = max(segment.memory_size + size - segment.file_size, 0)
+    return segment._replace(offset=start, file_size=size, memory_size=memory)
+
+
+def _renumber(revision: Revision) -> list[int]:
+    """Each section's index once the removed ones are gone. Symbols are pointed at the new ones."""
+    image = revision.image
+    counts = accumulate(section.index not in revision.removed for section in image.sections)
+    numbers = [count - 1 for count in counts]
+    for symbol in image.symbols if revision.removed else ():
+        if symbol.section in revision.removed:
+            raise EditError(f"symbol {symbol.name} lies in a section that has to be removed")
+        if symbol.section < len(numbers) and numbers[symbol.section] != symbol.section:
+            if symbol.entry.section >= schema.SHN_LORESERVE:
+                raise EditError("sections cannot be renumbered in a file with so many of them")
+            revision.set_symbol(symbol, section=numbers[symbol.section])
+    return numbers
+
+
+def _relink(entry: SectionHeader, numbers: list[int]) -> SectionHeader:
+    names_section = entry.flags & schema.SHF_INFO_LINK or entry.type in (SectionType.REL, SectionType.RELA)
+    link = numbers[entry.link] if entry.link < len(numbers) else entry.link
+    info = numbers[entry.info] if names_section and entry.info < len(numbers) else entry.info
+    return entry._replace(link=link, info=info)

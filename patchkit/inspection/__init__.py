@@ -1,0 +1,1 @@
+"""Looking at a binary without changing it: dump, diff and verify."""

@@ -1,0 +1,127 @@
+"""What `verify` checks: structure, code addresses and resource counts."""
+
+from collections.abc import Callable, Iterator
+from math import prod
+
+from patchkit.binary import Binary
+from patchkit.elf.schema import SectionType
+from patchkit.emit.report import printable
+from patchkit.errors import PatchkitError
+from patchkit.inspection.addresses import debug_extents, held_addresses
+from patchkit.nvidia import control, resources
+from patchkit.nvidia.attributes import entries_of
+from patchkit.nvidia.cubin import SHT_COMPAT, SHT_INFO, Cubin
+from patchkit.nvidia.function import REGISTERS_SHIFT, Function
+from patchkit.nvidia.obstacles import obstacles
+from patchkit.nvidia.routine import CubinRoutine
+from patchkit.nvidia.sass import SIZE
+from patchkit.nvidia.text import Text
+
+# What each list's offsets have to lead to.
+_LISTED = {
+    "EXIT_INSTR_OFFSETS": ("EXIT",),
+    "S2RCTAID_INSTR_OFFSETS": ("S2R",),
+    "SYSCALL_OFFSETS": ("CALL",),
+    "INDIRECT_BRANCH_TARGETS": ("BRX", "BRXU", "JMX", "JMXU"),
+}
+
+
+def findings(binary: Binary) -> tuple[list[str], list[str]]:
+    """The problems, and notes on what is sound but would stop code from moving."""
+    problems: list[str] = []
+    notes: list[str] = []
+
+    def collect(prefix: str, *checks: Iterator[str]) -> None:
+        try:
+            for check in checks:
+                problems.extend(prefix + problem for problem in check)
+        except PatchkitError as error:
+            problems.append(prefix + str(error))
+
+    collect("", _structure(binary.cubin), _debug_tables(binary.cubin))
+    for routine in binary.routines:
+        prefix = f"{printable(routine.name)}: "
+        collect(prefix, _function(routine, lambda note, prefix=prefix: notes.append(prefix + note)))
+    return problems, notes
+
+
+def _structure(cubin: Cubin) -> Iterator[str]:
+    image = cubin.image
+    for section in image.sections:
+        header, name = section.header, printable(section.name)
+        if header.link >= len(image.sections):
+            yield f"section {name} is linked to section {header.link}, which does not exist"
+        if section.file_size and header.alignment > 1 and header.offset % header.alignment:
+            yield f"section {name} is not aligned to {header.alignment} bytes"
+        if header.type in (SHT_INFO, SHT_COMPAT):
+            cubin.attributes(section)
+    solid = sorted({(s.header.offset, s.header.offset + s.file_size) for s in image.sections if s.file_size})
+    for (_, end), (start, later_end) in zip(solid, solid[1:], strict=False):
+        if start < end < later_end:
+            yield f"two sections overlap in part, at {start:#x}"
+    for segment in image.segments:
+        if segment.offset + segment.file_size > len(image.data):
+            yield f"the segment at {segment.offset:#x} lies past the end of the file"
+    for relocation in image.relocations:
+        section = image.section(relocation.table.header.info)
+        if section.header.type != SectionType.NOBITS and relocation.offset >= section.header.size:
+            yield f"a relocation lies past the end of section {printable(section.name)}"
+
+
+def _debug_tables(cubin: Cubin) -> Iterator[str]:
+    for index, (kind, holder, address) in debug_extents(cubin):
+        section = cubin.image.section(index)
+        if section in cubin.code_sections and (address % SIZE or address > section.file_size):
+            yield f"{printable(section.name)}: {holder}: its {kind} at {address:#x}, outside the instructions"
+
+
+def _function(routine: CubinRoutine, note: Callable[[str], None]) -> Iterator[str]:
+    function, text = routine.function, routine.function.text()
+    for obstacle in obstacles(function, text):
+        note(f"code cannot move, because {obstacle}")
+    yield from routine.references.obstacles
+    for kind, holder, address in held_addresses(routine):
+        if address % SIZE or not 0 <= address <= len(text.code):
+            yield f"{printable(holder)} ({kind}) names {address:#x}, where no instruction starts"
+    if function.is_kernel and function.symbol and function.symbol.size not in (0, len(text.code)):
+        yield f"its symbol has {function.symbol.size} bytes, but its code {len(text.code)}"
+    yield from _lists(function, text)
+    yield from _controls(text)
+    yield from _resources(function, text)
+
+
+def _lists(function: Function, text: Text) -> Iterator[str]:
+    for name, opcodes in _LISTED.items():
+        listed = {entry["offset"] for entry in entries_of(function.attributes, name)}
+        present = {index * SIZE for index in text.find(*opcodes)}
+        for address in sorted(listed - present):
+            yield f"EIATTR_{name} lists {address:#x}, which is no {opcodes[0]}"
+        for address in sorted(present - listed) if name == "EXIT_INSTR_OFFSETS" and listed else ():
+            yield f"EIATTR_{name} lacks the EXIT at {address:#x}"
+
+
+def _controls(text: Text) -> Iterator[str]:
+    for word in dict.fromkeys(text.words):
+        value = int.from_bytes(word, "little")
+        form = text.isa.operation(value).form
+        if form and (problem := control.illegal(value, form.flags)):
+            yield f"the instruction at {text.words.index(word) * SIZE:#x}: {problem}"
+
+
+def _resources(function: Function, text: Text) -> Iterator[str]:
+    operations = {text.isa.operation(int.from_bytes(word, "little")) for word in set(text.words)}
+    declared = function.registers
+    reallocated = [op.immediate or 0 for op in operations if op.opcode == "USETMAXREG"]
+    needed = resources.registers_needed(operations)
+    if declared and needed > max([declared, *reallocated]):
+        yield f"it uses R{needed - resources.SPARE_REGISTERS}, which takes {needed} registers, but declares {declared}"
+    copies = {function.section.header.info >> REGISTERS_SHIFT, function.recorded_registers} - {0}
+    if len(copies) > 1:
+        yield f"its two register counts differ: {min(copies)} and {max(copies)}"
+    numbered = [op for op in operations if op.opcode == "BAR" and " 0x" in op.spelling.partition(",")[0]]
+    needed, declared_barriers = resources.barriers_needed(numbered), resources.barriers_declared(function)
+    if function.is_kernel and needed > declared_barriers:
+        yield f"it uses barrier {needed - 1}, but declares {declared_barriers} barriers"
+    for bound in entries_of(function.attributes, "REQNTID"):
+        if prod(bound.values()) > resources.largest_block(declared):
+            yield f"its block of {prod(bound.values())} threads cannot launch with {declared} registers"

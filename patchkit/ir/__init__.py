@@ -1,0 +1,1 @@
+"""What every target shares: registers, instructions, labels and the editable list."""

@@ -1,0 +1,109 @@
+"""The editable list: instructions and labels, linked so that every edit takes constant time."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from patchkit.errors import EditError
+from patchkit.ir.instruction import Gap, Instruction, Label, Node
+
+N = TypeVar("N", bound=Node)
+
+
+class Code:
+    def __init__(self, instructions: Iterable[Instruction], size: int) -> None:
+        self.originals = {instruction.address or 0: instruction for instruction in instructions}
+        """The instructions of the input by their address, wherever they are now."""
+        self.start, self.end = Label("start", 0), Label("end", size)
+        """The fixed ends of the list: nothing goes before the one or after the other."""
+        self.start.next, self.end.previous = self.end, self.start
+        self.start.owner = self.end.owner = self
+        self._link(self.start, self.originals.values())
+        self._labels = {0: self.start, size: self.end}
+        self.gaps: dict[Instruction, Gap] = {}
+        """Where each instruction that left its place in the input used to be."""
+        self.functions: list[Label] = []
+        """Where the functions inside this code start."""
+        self.edits = 0
+
+    def __iter__(self) -> Iterator[Node]:
+        node: Node = self.start
+        while node is not self.end:
+            yield node
+            node = node.next
+        yield node
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return [node for node in self if isinstance(node, Instruction)]
+
+    def label_at(self, address: int) -> Label:
+        """The place where control arrived at an address of the input."""
+        if address not in self._labels:
+            if address not in self.originals:
+                raise EditError(f"no instruction starts at {address:#x}")
+            instruction = self.originals[address]
+            label = self._labels[address] = Label(f"{address:#x}", address)
+            self._link(self.gaps.get(instruction, instruction).previous, [label])
+        return self._labels[address]
+
+    def insert_before(self, site: Instruction, nodes: Iterable[Node]) -> None:
+        """The nodes go behind the labels of `site`, so that they run on every path into it."""
+        if not self.member(site).fresh:
+            self.label_at(site.address or 0)
+        self.insert_after(site.previous, nodes)
+
+    def insert_after(self, site: Node, nodes: Iterable[Node]) -> None:
+        """The nodes run only when control leaves `site` in a straight line, or returns to it."""
+        nodes = list(nodes)
+        self._link(self.member(site), nodes)
+        self.edits += bool(nodes)
+        for node in nodes:
+            if isinstance(node, Instruction):
+                node.fresh = True
+
+    def remove(self, site: Instruction) -> Node:
+        """Returns the node in front of the vacated place."""
+        if not self.member(site).fresh:
+            self.label_at(site.address or 0)
+            gap = self.gaps[site] = Gap("gap", site.address)
+            self._link(site.previous, [gap])
+        self.edits += 1
+        return self._unlink(site)
+
+    def move_before(self, site: Instruction, other: Instruction) -> None:
+        if self.member(site) is not self.member(other):
+            self.remove(site)
+            self.insert_before(other, [site])
+
+    def move_label(self, label: Label, site: Node) -> Node:
+        """Put a label behind a node. Control now arrives at a new place, which a gap marks."""
+        self._unlink(label)
+        self.insert_after(site, [label, gap := Gap("gap")])
+        return gap
+
+    def member(self, node: N) -> N:
+        if not isinstance(node, Node):
+            raise EditError(f"an edit needs an instruction of the kernel, not {type(node).__name__}")
+        if node.owner is not self:
+            why = "belongs to another kernel" if node.owner else "is not in the kernel"
+            raise EditError(f"{node!r} {why}")
+        return node
+
+    def _link(self, previous: Node, nodes: Iterable[Node]) -> None:
+        following = previous.next
+        for node in nodes:
+            previous.next, node.previous, node.owner = node, previous, self
+            previous = node
+        previous.next, following.previous = following, previous
+
+    def _unlink(self, node: Node) -> Node:
+        node.previous.next, node.next.previous = node.next, node.previous
+        node.owner = None
+        return node.previous
+
+
+def address_near(node: Node) -> int:
+    """The input address of a node's place; for new or moved code, that of the place it was put."""
+    while not isinstance(node, Label | Instruction) or node.address is None or getattr(node, "fresh", False):
+        node = node.previous
+    return node.address

@@ -1,0 +1,76 @@
+"""What the editing, analysis and layout code needs to know of an instruction set."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from patchkit.ir.operands import Effects, Operand
+
+if TYPE_CHECKING:
+    from patchkit.ir.instruction import Instruction
+
+
+class Flow(Enum):
+    NEXT = "next"
+    BRANCH = "branch"
+    CALL = "call"
+    RETURN = "return"
+    EXIT = "exit"
+
+
+class Addressing(Enum):
+    """How an operand spells a place in the code."""
+
+    TARGET = "target"
+    """A branch operand, which the text shows as the address itself."""
+    OFFSET = "offset"
+    """An ordinary immediate that holds the offset from the start of the code."""
+    DISTANCE = "distance"
+    """An immediate that holds the distance from the end of its own instruction."""
+
+
+class Operation(Protocol):
+    """What a word does, wherever it stands."""
+
+    opcode: str
+    flow: Flow
+
+    @property
+    def is_known(self) -> bool: ...
+    @property
+    def is_conditional(self) -> bool: ...
+    @property
+    def effects(self) -> Effects: ...
+    @property
+    def weight(self) -> int:
+        """Roughly how much work it stands for, in plain instructions."""
+
+
+class Spelt(NamedTuple):
+    """An assembled line."""
+
+    word: int
+    pinned: int
+    """The control bits that the line gave."""
+
+
+class InstructionSet(Protocol):
+    name: str
+    trailer: str
+    """A snippet for the end of a kernel, behind its last exit."""
+
+    def operation(self, word: int) -> Operation: ...
+    def size(self, word: int) -> int: ...
+    def text(self, word: int, address: int) -> str: ...
+    def operands(self, word: int, address: int) -> tuple[Operand, ...]: ...
+    def control(self, instruction: Instruction) -> Any: ...
+    def parse(self, text: str, annotation: str = "", address: int = 0, *, whole: bool = False) -> Spelt: ...
+    def check(self, word: int) -> None: ...
+    def line(self, word: int, address: int, label: str = "") -> str: ...
+    def words(self, code: bytes) -> list[int]: ...
+    def addressing(self, word: int) -> Addressing: ...
+    def read_address(self, word: int, address: int, addressing: Addressing) -> int | None:
+        """The address that a word spells in this way, if it has such an operand."""
+
+    def write_address(self, word: int, address: int, addressing: Addressing, target: int) -> int: ...

@@ -1,0 +1,180 @@
+"""A kernel as recipes see it: queries that return snapshots, and edits that apply at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Protocol
+
+from patchkit.analysis.flow import Block, ControlFlow
+from patchkit.analysis.loops import Loop, find_loops
+from patchkit.asm.snippet import Names, assemble_snippet
+from patchkit.asm.syntax import Statement
+from patchkit.emit.report import printable
+from patchkit.errors import EditError, Skip, context
+from patchkit.ir.code import Code, address_near
+from patchkit.ir.instruction import Instruction, Node, inherit, matching
+from patchkit.ir.operands import Parameter
+from patchkit.ir.target import InstructionSet
+
+if TYPE_CHECKING:
+    from patchkit.binary import Binary
+
+
+class Routine(Protocol):
+    """What a vendor's container provides for one kernel or function."""
+
+    name: str
+    requested_registers: int
+
+    @property
+    def isa(self) -> InstructionSet: ...
+    @property
+    def code(self) -> Code:
+        """Lifted when first asked for."""
+
+    @property
+    def parameters(self) -> list[Parameter]: ...
+    @property
+    def registers(self) -> int: ...
+    @property
+    def is_changed(self) -> bool: ...
+    def pick_registers(self, width: int) -> list[str]: ...
+    def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]: ...
+
+
+class Kernel:
+    def __init__(self, binary: Binary, routine: Routine) -> None:
+        self.binary, self.routine = binary, routine
+        self.name = routine.name
+        self._names = Names(routine.pick_registers)
+        self._flow: tuple[int, ControlFlow] | None = None
+        self._loops: tuple[ControlFlow, list[Loop]] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name} for {self.arch}>"
+
+    # Queries
+
+    @property
+    def arch(self) -> str:
+        return self.binary.arch
+
+    @property
+    def instructions(self) -> list[Instruction]:
+        return self.routine.code.instructions
+
+    def find(self, pattern: str) -> list[Instruction]:
+        """The instructions whose opcode (`LDG`), modifiers (`LDG.E.*`) or text matches a glob."""
+        return matching(self.instructions, pattern)
+
+    def at(self, address: int) -> Instruction:
+        """The instruction that has this address in the input."""
+        if address not in self.routine.code.originals:
+            raise EditError(f"{printable(self.name)}: no instruction starts at {address:#x}")
+        return self.routine.code.originals[address]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self.routine.parameters
+
+    @property
+    def registers(self) -> int:
+        """Registers per thread. Edits raise it as they need; assign to it to reserve more."""
+        return self.routine.registers
+
+    @registers.setter
+    def registers(self, count: int) -> None:
+        if count < self.registers:
+            raise EditError(f"{printable(self.name)}: its {self.registers} registers cannot be lowered to {count}")
+        self.routine.requested_registers = count
+
+    @property
+    def is_changed(self) -> bool:
+        return self.routine.is_changed
+
+    @property
+    def blocks(self) -> list[Block]:
+        return list(self._control_flow().blocks)
+
+    @property
+    def loops(self) -> list[Loop]:
+        flow = self._control_flow()
+        if not self._loops or self._loops[0] is not flow:
+            self._loops = flow, find_loops(flow)
+        return list(self._loops[1])
+
+    def hot_loop(self) -> Loop:
+        """The loop where a static guess puts most of the time. Raises `Skip` if there is no loop."""
+        if not (loops := self.loops):
+            raise Skip("it has no loop")
+        return max(loops, key=lambda loop: loop.heat)
+
+    def _control_flow(self) -> ControlFlow:
+        code = self.routine.code
+        if not self._flow or self._flow[0] != code.edits:
+            self._flow = code.edits, ControlFlow(code)
+        return self._flow[1]
+
+    # Edits. Those that take text return the new instructions.
+
+    def insert_before(self, site: Instruction, text: str) -> list[Instruction]:
+        """The new code runs on every path into `site`."""
+        with self._editing(site) as code:
+            nodes = self._assemble(text, site)
+            code.insert_before(site, nodes)
+        return _instructions(nodes)
+
+    def insert_after(self, site: Instruction, text: str) -> list[Instruction]:
+        """The new code runs when control goes on from `site`, or returns to it from a call."""
+        with self._editing(site) as code:
+            nodes = self._assemble(text, site)
+            code.insert_after(site, nodes)
+        return _instructions(nodes)
+
+    def replace(self, site: Instruction, text: str) -> list[Instruction]:
+        """The first new instruction with the same opcode takes over what the file records of `site`."""
+        with self._editing(site) as code:
+            nodes = self._assemble(text, site)
+            inherit(site, _instructions(nodes))
+            code.insert_after(code.remove(site), nodes)
+        return _instructions(nodes)
+
+    def remove(self, site: Instruction) -> None:
+        with self._editing(site) as code:
+            code.remove(site)
+
+    def move_before(self, site: Instruction, other: Instruction) -> None:
+        """Branches to `site` keep arriving at its old place; branches to `other` now run it first."""
+        with self._editing(site) as code:
+            code.move_before(site, other)
+
+    def replace_body(self, text: str) -> list[Instruction]:
+        """Replace all the code. The text has to end the kernel itself, with EXIT."""
+        old = self.instructions
+        if self.routine.code.functions:
+            raise EditError(f"{printable(self.name)}: a kernel that holds local functions cannot be replaced whole")
+        new = self.insert_before(old[0], f"{text}\n{self.routine.isa.trailer}")
+        for instruction in old:
+            self.remove(instruction)
+        return new
+
+    @contextmanager
+    def _editing(self, site: Instruction) -> Iterator[Code]:
+        code = self.routine.code
+        address = getattr(site, "address", None)
+        with context(printable(self.name) + ("" if address is None else f" at {address:#x}")):
+            code.member(site)
+            yield code
+
+    def _assemble(self, text: str, site: Instruction) -> list[Node]:
+        routine = self.routine
+
+        def complete(statement: Statement) -> list[Statement]:
+            return routine.complete(statement, lambda: address_near(site))
+
+        return assemble_snippet(text, routine.isa, routine.code, self._names, complete)
+
+
+def _instructions(nodes: list[Node]) -> list[Instruction]:
+    return [node for node in nodes if isinstance(node, Instruction)]

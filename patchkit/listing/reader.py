@@ -1,0 +1,174 @@
+"""Reads a listing as a set of edits to the file that it was made from.
+
+A line's address comment says which instruction of the input it is. Every line is encoded from its
+text; one that gives the input's word, in the input's order, leaves that instruction alone.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from patchkit.asm.places import assemble_linked, input_place, name_of
+from patchkit.asm.snippet import Names
+from patchkit.asm.syntax import Statement, split_place, statements
+from patchkit.binary import Binary
+from patchkit.emit.report import printable
+from patchkit.errors import AssemblyError, FormatError, context
+from patchkit.ir.code import Code
+from patchkit.ir.instruction import Instruction, Label, Node, inherit
+from patchkit.listing.header import VERSION, directives
+from patchkit.analysis.alignment import longest_rising
+from patchkit.nvidia.control import REUSE, SCHEDULE
+from patchkit.nvidia.routine import CubinRoutine
+
+_CONTROL = SCHEDULE.mask | REUSE.mask
+_MISMATCHES = {
+    ".patchkit": f"this listing's format is not version {VERSION}, the one that this patchkit reads",
+    ".target": "this listing is for another target than the binary",
+    ".source": "this listing was made from another binary",
+}
+
+
+class Line(NamedTuple):
+    number: int
+    statement: Statement
+
+
+def apply_listing(binary: Binary, text: str) -> None:
+    """Edit the kernels that the listing has. Others are left as they are."""
+    for routine, lines in _kernels(binary, text):
+        with context(printable(routine.name)):
+            _Reader(routine, lines).apply()
+
+
+def _kernels(binary: Binary, text: str) -> Iterator[tuple[CubinRoutine, list[Line]]]:
+    missing = directives(binary)
+    routines = {str(routine.function.section.index): routine for routine in binary.routines}
+    current: tuple[CubinRoutine, list[Line]] | None = None
+    number = 0
+    try:
+        for number, line in enumerate(text.splitlines(), 1):
+            words = line.lower().split() if line.lstrip()[:1] == "." else [""]
+            if words[0] in _MISMATCHES:
+                if words[1:2] != [missing.pop(words[0], None)]:
+                    raise FormatError(_MISMATCHES[words[0]])
+            elif words[0] == ".kernel" and not missing:
+                if current:
+                    done, current = current, None
+                    yield done
+                if len(words) < 2 or words[1] not in routines:
+                    raise FormatError("the binary has no such kernel, or it is listed twice")
+                current = routines.pop(words[1]), []
+            elif current:
+                current[1].extend([Line(number, statement) for statement in statements(line)])
+            elif any(statements(line)):
+                break
+        else:
+            number = 0
+    except (AssemblyError, FormatError) as error:
+        raise type(error)(f"line {number}: {error}") from None
+    if missing or number:
+        lacking = next(iter(missing), ".kernel")
+        raise FormatError(f"this is not a listing from `patchkit disasm`: a {lacking} line has to come first")
+    if current:
+        yield current
+
+
+class _Reader:
+    def __init__(self, routine: CubinRoutine, lines: list[Line]) -> None:
+        self.routine, self.lines = routine, lines
+        self.isa, self.code = routine.isa, routine.code
+        self.names = Names(routine.pick_registers)
+        self.labels: dict[str, Label] = {}
+        self.unclaimed = dict(self.code.originals)
+        self.address = 0
+
+    def apply(self) -> None:
+        for number, statement in self.lines:
+            if statement.label:
+                with context(f"line {number}"):
+                    self._declare(statement.label)
+        nodes: list[Node] = []
+        for number, statement in self.lines:
+            nodes += [self.labels[statement.label]] if statement.label else []
+            if statement.text:
+                try:
+                    nodes += self._instructions(statement)
+                except AssemblyError as error:
+                    raise AssemblyError(f"line {number}: `{statement.text}`: {error}") from None
+        _rearrange(self.code, nodes)
+
+    def _declare(self, name: str) -> None:
+        label = input_place(name, self.code) or Label(name)
+        if name in self.labels:
+            raise AssemblyError(f"the label {name} stands twice")
+        assert isinstance(label, Label)
+        self.labels[name] = label
+
+    def _instructions(self, statement: Statement) -> list[Instruction]:
+        original = self.unclaimed.pop(statement.address, None) if statement.address is not None else None
+        if original:
+            self.address = original.address or 0
+            if (word := self._same_instruction(original, statement)) is not None:
+                if word != original.word:
+                    original.word, original.pinned = word, _CONTROL
+                return [original]
+        lines = self.routine.complete(statement._replace(text=self.names.substitute(statement.text)), lambda: self.address)
+        new = [assemble_linked(self.isa, self.code, line.text, line.annotation, self.labels) for line in lines]
+        # An annotation that came along unchanged with an edited or copied line is not a choice.
+        source = self.code.originals.get(statement.address) if statement.address is not None else None
+        if source and self.isa.annotates(statement.annotation, source.word):
+            new[-1].pinned = 0
+        if original:
+            inherit(original, new)
+        return new
+
+    def _same_instruction(self, original: Instruction, statement: Statement) -> int | None:
+        """The line's word, if it differs from the original's in no more than its control bits."""
+        address = original.address or 0
+        text, name = split_place(statement.text, self.labels)
+        if "%" in text or not statement.annotation and text[0] != ".":
+            return None
+        try:
+            word = self.isa.parse(text, statement.annotation, address, whole=True).word
+        except AssemblyError:
+            # The encoder is stricter than the decoder, so an odd word's own line may be refused.
+            (own,) = statements(self.isa.line(original.word, address))
+            return original.word if own[2:] == statement[2:] else None
+        if name is not None:
+            if not original.link or (self.labels.get(name) or input_place(name, self.code)) != original.link.place:
+                return None
+            addressing = original.link.addressing
+            word = self.isa.write_address(word, address, addressing, original.link.place.address or 0)
+        return word if not (word ^ original.word) & ~_CONTROL else None
+
+
+def _rearrange(code: Code, nodes: list[Node]) -> None:
+    """Edit the list until it holds these nodes, moving as few instructions as will do."""
+    old = [node for node in nodes if isinstance(node, Instruction) and node.owner]
+    staying = {old[index] for index in longest_rising([i.address or 0 for i in old])}
+    listed = set(nodes)
+    needed = {*code.functions, *(t for n in nodes if isinstance(n, Instruction) for t in n.targets)}
+    for label in needed - listed - {code.start, code.end}:
+        raise AssemblyError(f"the label {name_of(label.address or 0)} is missing: the code still needs it")
+    for instruction in code.originals.values():
+        if instruction not in staying:
+            code.remove(instruction)
+    cursor: Node = code.start
+    for node in nodes:
+        if node is code.start:
+            if cursor is not code.start:
+                raise AssemblyError(f"the label {name_of(0)} has to stay at the start")
+        elif node in staying or (isinstance(node, Label) and node.owner and _is_next(code, cursor, node)):
+            cursor = node
+        elif isinstance(node, Label) and node.owner:
+            cursor = code.move_label(node, cursor)
+        else:
+            code.insert_after(cursor, [node])
+            cursor = node
+
+
+def _is_next(code: Code, cursor: Node, label: Label) -> bool:
+    """Whether only labels lie between the two."""
+    while cursor is not label and cursor is not code.end and isinstance(cursor.next, Label):
+        cursor = cursor.next
+    return cursor is label

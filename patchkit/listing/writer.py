@@ -1,0 +1,69 @@
+"""Writes a listing of the input, straight from its bytes."""
+
+from collections.abc import Iterable, Iterator
+
+from patchkit.asm.places import name_of
+from patchkit.binary import Binary
+from patchkit.emit.report import printable
+from patchkit.errors import context
+from patchkit.kernel import Kernel
+from patchkit.listing.header import directives
+from patchkit.memo import Memo
+from patchkit.names import demangle
+from patchkit.nvidia.function import Function
+from patchkit.nvidia.references import References
+from patchkit.nvidia.relocations import addend_of, relocation_type
+from patchkit.nvidia.sass import SIZE
+
+
+def listing(binary: Binary, kernels: Iterable[Kernel] | None = None) -> Iterator[str]:
+    """The text, a kernel at a time."""
+    isa = binary.cubin.isa
+    yield "".join(f"{name} {value}\n" for name, value in directives(binary).items())
+    lines: Memo[bytes, str] = Memo(lambda word: isa.line(int.from_bytes(word, "little"), 0))
+    addresses: list[str] = []
+    for routine in binary.routines if kernels is None else binary.routines_of(kernels):
+        function = routine.function
+        count = function.section.file_size // SIZE
+        addresses += (f"\n    /*{index * SIZE:04x}*/  " for index in range(len(addresses), count))
+        name, signature = printable(function.name), printable(demangle(function.name))
+        yield f"\n.kernel {function.section.index} {name}" + f"\n// {signature}" * (signature != name)
+        with context(name):
+            yield _body(function, addresses[:count], lines) + "\n"
+
+
+def _body(function: Function, heads: list[str], lines: Memo[bytes, str]) -> str:
+    text = function.text()
+    isa, references = text.isa, References(function, text)
+    words = list(text.words)
+    special = {}
+    labels = {address: "" for targets in references.jumps.values() for address in targets}
+    for index in text.addressed.keys() | references.operands.keys():
+        name = ""
+        if index in references.operands:
+            place = references.operands[index].place
+            name = name_of(*place)
+            if not place.side:
+                labels[place.address] = ""
+        special[index] = isa.line(text.word(index), index * SIZE, name)
+        words[index] = words[0]
+    body = list(map(lines.__getitem__, words))
+    for index, line in special.items():
+        body[index] = line
+
+    for index, targets in references.jumps.items():
+        if index in special and text.addressed[index].registers("r"):
+            body[index] += "  // to " + " ".join(map(name_of, dict.fromkeys(targets)))
+    for relocation in function.relocations:
+        if relocation.offset < len(text.code):
+            addend = addend_of(function.cubin.image, relocation)
+            target = printable(relocation.symbol.name) + (f"{addend:+#x}" if addend else "")
+            body[relocation.offset // SIZE] += f"  // {relocation_type(relocation.type).name} {target}"
+    labels |= {s.value: f"  // {printable(s.name)}" for s in function.symbols if s.value}
+    for address, comment in labels.items():
+        if not address % SIZE and address < len(text.code):
+            heads[address // SIZE] = f"\n{name_of(address)}:{comment}{heads[address // SIZE]}"
+
+    parts = heads * 2
+    parts[::2], parts[1::2] = heads, body
+    return "".join(parts)

@@ -1,0 +1,79 @@
+"""Supplies the descriptor that a global memory access needs from sm_80 on."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property
+
+from patchkit.asm.syntax import Statement
+from patchkit.errors import AssemblyError
+from patchkit.ir.code import Code
+from patchkit.ir.operands import Register
+from patchkit.ir.target import Flow
+from patchkit.nvidia.operation import SassOperation
+from patchkit.nvidia.sass import SIZE
+from patchkit.nvidia.text import Text
+
+_ADDRESS = re.compile(r"(?<!\])\[\s*R\d+\s*\.64(?![^\]]*UR)", re.IGNORECASE)
+_FIRST_PRESERVED = 36  # a call out of the section may overwrite the uniform registers below
+_HIGHEST_PAIR = 60
+
+
+class Descriptors:
+    def __init__(self, text: Text, code: Code) -> None:
+        self._text, self._code, self._isa = text, code, text.isa
+
+    def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]:
+        """The statement with a descriptor that is valid at an input address, behind its load if needed."""
+        load, text = self._isa.descriptor_load, statement.text
+        match = _ADDRESS.search(text)
+        if not load or not match or "desc" in (text + statement.annotation).lower():
+            return [statement]
+        index = address() // SIZE
+        # New code may stand before or behind the instruction at the address.
+        loaded = (pair for pair, stale in self._stale.items() if stale.isdisjoint((index, index + 1)))
+        pair = next(loaded, None)
+        prelude = [] if pair else [Statement(None, None, load.format(self._spare_pair), "")]
+        pair = pair or self._spare_pair
+        if self._hides_descriptor:
+            return [*prelude, statement._replace(annotation=f"{statement.annotation} desc={pair}")]
+        return [*prelude, statement._replace(text=f"{text[: match.start()]}desc[{pair}]{text[match.start() :]}")]
+
+    @cached_property
+    def _hides_descriptor(self) -> bool:
+        return any(form.hidden for form in self._isa.table.forms("LDG"))
+
+    @cached_property
+    def _operations(self) -> list[SassOperation]:
+        return [self._text.operation(index) for index in range(len(self._text.words))]
+
+    @cached_property
+    def _stale(self) -> dict[Register, set[int]]:
+        """For each pair that the compiler loads with the descriptor: where it may hold something else."""
+        assert self._isa.descriptor_load
+        opcode, _, source = self._isa.descriptor_load.partition(" {}")
+        loads: dict[Register, set[int]] = {}
+        for index, operation in self._text.find(opcode.partition(".")[0]).items():
+            if operation.spelling.startswith(opcode) and operation.spelling.endswith(source) and not operation.is_guarded:
+                loads.setdefault(operation.registers("w")[0][0], set()).add(index)
+        return {pair: self._without(pair, indexes) for pair, indexes in loads.items()}
+
+    def _without(self, pair: Register, loads: set[int]) -> set[int]:
+        both = {pair, Register.of("UR", pair.number + 1)}
+        writers = {i for i, op in enumerate(self._operations) if op.effects.writes & both} - loads
+        calls = {
+            index
+            for index, operation in self._text.addressed.items()
+            if operation.flow is Flow.CALL
+            and (writers or ("ABS" in operation.modifiers and pair.number < _FIRST_PRESERVED))
+        }
+        spoilt = (after for index in writers | calls for after in self._text.successors(index))
+        return self._text.reach([*self._text.function_starts, *spoilt], lambda index: index not in loads)
+
+    @cached_property
+    def _spare_pair(self) -> Register:
+        """A pair that no code uses, which makes it safe to write even where the warp has diverged."""
+        used = {r for i in self._code.instructions for registers in i.operation.effects for r in registers}
+        for number in range(_HIGHEST_PAIR, 2, -2):
+            if not {f"UR{number}", f"UR{number + 1}"} & used:
+                return Register.of("UR", number)
+        raise AssemblyError("no uniform registers are free for the memory descriptor: name one with desc[...]")

@@ -1,0 +1,1 @@
+"""One owner for each kind of code address outside the instructions. Each writes after layout."""

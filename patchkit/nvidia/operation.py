@@ -1,0 +1,119 @@
+"""What a SASS word does: its opcode, flow, timing class and registers."""
+
+from functools import cache, cached_property
+
+from patchkit.codec.bits import Bits
+from patchkit.codec.form import Form, group_of
+from patchkit.codec.pieces import Field
+from patchkit.data import catalogue
+from patchkit.ir.instruction import Instruction
+from patchkit.ir.operands import Effects, Register
+from patchkit.ir.target import Flow
+from patchkit.nvidia.control import READ, WRITE
+
+_OPCODES = catalogue("sass/opcodes")
+FLOWS = {opcode: Flow(name) for name, opcodes in _OPCODES["flow"].items() for opcode in opcodes}
+FIXED = frozenset(_OPCODES["timing"]["fixed"])
+SLOW = frozenset(_OPCODES["timing"]["slow"])
+SLOW_CYCLES: int = _OPCODES["timing"]["slow_cycles"]
+ASYNCHRONOUS = frozenset(_OPCODES["timing"]["asynchronous"])
+SIGNALS = frozenset(_OPCODES["timing"]["signals"])
+RAW = ".raw"
+
+_GUARD, _ALWAYS = 0xF000, 0x7000
+_NO_EFFECTS = Effects(frozenset(), frozenset())
+# These take the predicates as one operand, PR or UPR, which `nvdisasm -plr` does not look into.
+_PREDICATE_MOVES = {"P2R": ("P", "r"), "UP2UR": ("UP", "r"), "R2P": ("P", "w"), "UR2UP": ("UP", "w")}
+
+
+@cache
+def _weight(opcode: str) -> int:
+    weights: dict[str, int] = _OPCODES["weight"]
+    return next((weight for end, weight in weights.items() if opcode.endswith(end)), 1)
+
+
+def scoreboard_for(form: Form, writes: bool) -> Bits | None:
+    """The control field that tells when an instruction is done with its registers, if it needs one."""
+    if form.mnemonic in FIXED:
+        return None
+    if (writes or form.mnemonic in SIGNALS) and "no-write" not in form.flags:
+        return WRITE
+    has_operands = any(field.kind in ("R", "UR") for field in form.register_fields)
+    return READ if has_operands and "no-read" not in form.flags else None
+
+
+class SassOperation:
+    def __init__(self, form: Form | None, word: int) -> None:
+        self.form, self.word = form, word
+        self.opcode = form.mnemonic if form else RAW
+        self.flow = FLOWS.get(self.opcode, Flow.NEXT)
+
+    @property
+    def is_known(self) -> bool:
+        return self.form is not None
+
+    @property
+    def weight(self) -> int:
+        return _weight(self.opcode)
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.word & _GUARD != _ALWAYS
+
+    @cached_property
+    def spelling(self) -> str:
+        """The text without its guard, as at address 0."""
+        text = self.form.print(self.word, 0) if self.form else RAW
+        return text.partition(" ")[2] if text[0] == "@" else text
+
+    @cached_property
+    def modifiers(self) -> list[str]:
+        return self.spelling.partition(" ")[0].split(".")[1:]
+
+    @cached_property
+    def is_conditional(self) -> bool:
+        if self.is_guarded or self.flow is Flow.NEXT:
+            return self.is_guarded
+        # Branches also take predicates as operands, and BRA.DIV asks about the warp.
+        operands = self.spelling.partition(" ")[2]
+        return "P" in operands or "DIV" in self.modifiers or "CONV" in self.modifiers
+
+    @cached_property
+    def effects(self) -> Effects:
+        if not self.form:
+            return _NO_EFFECTS
+        reads, writes = self.form.effects(self.word)
+        if self.opcode in _PREDICATE_MOVES:
+            file, letter = _PREDICATE_MOVES[self.opcode]
+            mask = None if "[" in self.spelling else self.immediate
+            chosen = {Register.of(file, n) for n in range(7) if mask is None or mask >> n & 1}
+            if letter == "r" or mask is None:  # under a mask in a register, any may keep its value
+                reads |= chosen
+            if letter == "w":
+                writes |= chosen
+        return Effects(reads, writes)
+
+    def fields(self, kind: str) -> list[Field]:
+        return [field for field in self.form.fields if field.kind == kind] if self.form else []
+
+    @property
+    def immediate_field(self) -> Field | None:
+        """The widest integer field, which is the offset if the instruction has an address."""
+        return max(self.fields("int"), key=lambda field: len(field.bits), default=None)
+
+    @property
+    def immediate(self) -> int | None:
+        field = self.immediate_field
+        return field.value(self.word) if field else None
+
+    def registers(self, letters: str, files: tuple[str, ...] = ("R", "UR")) -> list[list[Register]]:
+        """The groups of registers with one of these access letters, in the order of the text."""
+        fields = self.form.register_fields if self.form else []
+        chosen = (f for f in fields if f.kind in files and f.use(self.word)[0] in letters)
+        return [group_of(field, self.word) for field in chosen]
+
+
+def operation_of(instruction: Instruction) -> SassOperation:
+    operation = instruction.operation
+    assert isinstance(operation, SassOperation)
+    return operation

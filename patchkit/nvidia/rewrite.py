@@ -1,0 +1,107 @@
+"""Saves an edited cubin: lays out each changed function, and has every address follow."""
+
+from collections.abc import Iterable
+
+from patchkit.analysis.flow import ControlFlow
+from patchkit.analysis.flow import falls_through
+from patchkit.elf.revision import Revision
+from patchkit.elf.writer import write
+from patchkit.emit.report import Report, printable
+from patchkit.errors import EditError, context
+from patchkit.ir.target import Flow
+from patchkit.nvidia.attributes import build_attributes
+from patchkit.nvidia.constants import Constant
+from patchkit.nvidia.cubin import Cubin, is_mercury
+from patchkit.nvidia.function import Function
+from patchkit.nvidia.holders import counts, debug, records, symbols, tables
+from patchkit.nvidia.holders.change import Change
+from patchkit.nvidia.obstacles import obstacles
+from patchkit.nvidia.references import References
+from patchkit.nvidia.routine import CubinRoutine
+
+
+def rewrite(
+    cubin: Cubin, routines: Iterable[CubinRoutine], constants: Iterable[Constant]
+) -> tuple[bytes, Report]:
+    revision, report = Revision(cubin.image), Report()
+    for constant in constants:
+        if constant.write(revision):
+            report.notes.append(f"constant {printable(constant.name)} set")
+    changes: dict[int, Change] = {}
+    register_counts: dict[int, int] = {}
+    for routine in (routine for routine in routines if routine.is_changed):
+        with context(printable(routine.name)):
+            change, flow = routine.lay_out(revision)
+            changes[routine.function.section.index] = change
+            count = _follow(routine, change, flow)
+            if routine.function.symbol and count != routine.function.registers:
+                register_counts[routine.function.symbol.number] = count
+    moved = {index: change for index, change in changes.items() if change.layout.moves_code}
+    for change in moved.values():
+        with context(printable(change.function.name)):
+            symbols.follow_addends(change, changes)
+    debug.follow_debug_tables(cubin, moved, revision)
+    counts.write_shared_counts(cubin, register_counts, revision)
+
+    report.changed = bool(revision.changed_contents() or revision.headers)
+    if report.changed:
+        report.kernels = [change.report for change in changes.values()]
+        revision.removed = {section.index for section in cubin.image.sections if is_mercury(section)}
+        if revision.removed:
+            report.notes.append(f"removed {len(revision.removed)} Mercury sections, which held the unpatched code")
+    data = write(revision)
+    _check_result(data, cubin, changes)
+    return data, report
+
+
+def _follow(routine: CubinRoutine, change: Change, flow: ControlFlow) -> int:
+    function = routine.function
+    if change.layout.moves_code:
+        for obstacle in (*routine.references.obstacles, *obstacles(function, function.text())):
+            raise EditError(f"code cannot move, because {obstacle}. Edits that keep every address are possible")
+        tables.follow_tables(change, routine.references.tables)
+        symbols.follow_symbols(change)
+    _refuse_running_on(change, flow)
+    symbols.follow_relocated_instructions(change)
+    if change.code.edits:
+        records.follow_records(change)
+    count = counts.follow_counts(change, flow, routine.requested_registers)
+    if change.attributes != function.attributes:
+        if not function.info:
+            raise EditError("it has no .nv.info section to record the change in")
+        change.revision.content(function.info)[:] = build_attributes(change.attributes)
+    return count
+
+
+def _refuse_running_on(change: Change, flow: ControlFlow) -> None:
+    """An edit must not let control run off the end of the code, or into another function."""
+    code = change.code
+    if not any(i.flow is not Flow.NEXT for i in (*code.gaps, *change.fresh)):
+        return
+    entries = set(flow.entries)
+    following = dict(zip(flow.blocks, flow.blocks[1:], strict=False))
+    for block in flow.reverse_postorder():
+        last = block.instructions[-1]
+        # A call or a trap may never come back, and then the compiler puts nothing behind it.
+        ends = last.opcode in ("CALL", "BPT") or not falls_through(last)
+        if not ends and (block not in following or following[block] in entries):
+            raise EditError(f"control would run on past {last!r}, out of its function")
+
+
+def _check_result(data: bytes, before: Cubin, changes: dict[int, Change]) -> None:
+    """Read the output as a stranger would. New calls and indirect branches have to make sense too."""
+    suspects = [c for c in changes.values() if c.code.edits and _has_hidden_addresses(c)]
+    if not suspects:
+        return
+    after = Cubin(data)
+    sections = dict(zip((s.index for s in before.code_sections), after.code_sections, strict=True))
+    for change in suspects:
+        function = Function(after, sections[change.function.section.index])
+        problems = References(function, function.text()).obstacles
+        if problems and not References(change.function, change.function.text()).obstacles:
+            raise EditError(f"{printable(function.name)}: after the edits, {problems[0]}")
+
+
+def _has_hidden_addresses(change: Change) -> bool:
+    opcodes = ("CALL", "BRX", "BRXU", "JMP", "JMX", "JMXU")
+    return bool(change.function.text(change.layout.code).find(*opcodes))

@@ -1,0 +1,140 @@
+"""A function of a cubin as the editor sees it: lifted into a list, and written back."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from patchkit.analysis.flow import ControlFlow
+from patchkit.asm.syntax import Statement
+from patchkit.elf.revision import Revision
+from patchkit.emit.layout import Layout, Schedule
+from patchkit.emit.report import KernelReport
+from patchkit.errors import EditError, context
+from patchkit.ir.code import Code
+from patchkit.ir.instruction import Anchor, Instruction, Label, Link
+from patchkit.ir.operands import Parameter
+from patchkit.nvidia import resources
+from patchkit.nvidia.descriptors import Descriptors
+from patchkit.nvidia.function import Function
+from patchkit.nvidia.holders.change import Change
+from patchkit.nvidia.operation import operation_of
+from patchkit.nvidia.references import Place, References
+from patchkit.nvidia.sass import SIZE, Sass
+from patchkit.nvidia.serial import serialise
+from patchkit.nvidia.text import Text
+
+_ALIGNMENT = 128
+_PADDING = "NOP", "stall=0 yield wait=none"
+
+
+class CubinRoutine:
+    def __init__(self, function: Function) -> None:
+        self.function, self.name = function, function.name
+        self.is_kernel = function.is_kernel
+        self.requested_registers = 0
+        self._next_register = 0
+
+    @property
+    def isa(self) -> Sass:
+        return self.function.cubin.isa
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self.function.parameters
+
+    @property
+    def is_lifted(self) -> bool:
+        return "code" in vars(self)
+
+    @property
+    def is_changed(self) -> bool:
+        if self.requested_registers and self.requested_registers > self.function.registers:
+            return True
+        return self.is_lifted and bool(self.code.edits or self._tuned())
+
+    def _tuned(self) -> list[Instruction]:
+        """Those whose control bits the user changed."""
+        pinned = (instruction for instruction in self.code.instructions if instruction.pinned)
+        return [i for i in pinned if i.address is None or i.word != self._text.word(i.address // SIZE)]
+
+    @cached_property
+    def _text(self) -> Text:
+        return self.function.text()
+
+    @cached_property
+    def references(self) -> References:
+        return References(self.function, self._text)
+
+    @cached_property
+    def code(self) -> Code:
+        isa, data = self.isa, self._text.code
+        addresses = range(0, len(data), SIZE)
+        code = Code([Instruction(isa, w, a) for w, a in zip(isa.words(data), addresses, strict=True)], len(data))
+
+        def resolved(place: Place) -> Label | Anchor:
+            return Anchor(code.originals[place.address], place.side) if place.side else code.label_at(place.address)
+
+        for index, (place, addressing, _) in self.references.operands.items():
+            code.originals[index * SIZE].link = Link(resolved(place), addressing)
+        for index, targets in self.references.jumps.items():
+            if index * SIZE in code.originals:
+                code.originals[index * SIZE].jumps = tuple(map(code.label_at, targets))
+        starts = (symbol.value for symbol in self.function.symbols)
+        code.functions = [code.label_at(start) for start in starts if start and start in code.originals]
+        return code
+
+    # What snippets need
+
+    @cached_property
+    def _descriptors(self) -> Descriptors:
+        return Descriptors(self._text, self.code)
+
+    def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]:
+        return self._descriptors.complete(statement, address)
+
+    @property
+    def registers(self) -> int:
+        fresh = (operation_of(i) for i in self.code.instructions if i.fresh) if self.is_lifted else ()
+        return max(self.function.registers, self.requested_registers, resources.registers_needed(fresh))
+
+    def pick_registers(self, width: int) -> list[str]:
+        """Registers above all that the code uses, so that they are free everywhere."""
+        if not self.is_kernel:
+            raise EditError("%names cannot be used in a function: its callers may hold any free register")
+        if not self._next_register:
+            # The declared count also covers the functions that the kernel calls in other sections.
+            needed = resources.registers_needed(map(operation_of, self.code.instructions))
+            self._next_register = max(needed, self.registers, 4) - resources.SPARE_REGISTERS + 1
+        first = self._next_register + -self._next_register % (4 if width > 2 else width)
+        self._next_register = first + width
+        return [f"R{number}" for number in range(first, first + width)]
+
+    # Writing
+
+    def lay_out(self, revision: Revision) -> tuple[Change, ControlFlow]:
+        """Write the edited code."""
+        code, isa, report = self.code, self.isa, KernelReport(self.name)
+        instructions, tuned = code.instructions, self._tuned()
+        flow = ControlFlow(code)
+        schedule = serialise(code, flow, isa) if code.edits else Schedule({}, {})
+        for instruction in tuned:
+            with context(repr(instruction)):
+                isa.check(schedule.words.get(instruction, instruction.word))
+        layout = Layout(code, isa, schedule, self._padding)
+        revision.content(self.function.section)[:] = layout.code
+
+        fresh = [instruction for instruction in instructions if instruction.fresh]
+        report.inserted = sum(instruction.address is None for instruction in fresh)
+        report.moved = len(fresh) - report.inserted
+        report.removed = len(code.gaps) - report.moved
+        report.controls_set = sum(instruction.address is not None for instruction in tuned)
+        report.controls_repaired = sum(not instruction.fresh for instruction in schedule.words)
+        report.fillers = sum(map(len, schedule.fillers.values()))
+        report.follow("in operands", layout.relinked)
+        if layout.size != len(self._text.code):
+            report.resources["bytes"] = len(self._text.code), layout.size
+        return Change(self.function, code, layout, fresh, list(self.function.attributes), revision, report), flow
+
+    def _padding(self, size: int) -> list[int]:
+        if size == len(self._text.code):
+            return []
+        return [self.isa.parse(*_PADDING).word] * (-size % _ALIGNMENT // SIZE)

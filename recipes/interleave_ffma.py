@@ -1,0 +1,28 @@
+"""Let other warps issue in the middle of long runs of FFMA.
+
+The compiler keeps a warp on the scheduler for a whole run of FFMAs, so that the reuse cache can feed
+each from the one before. Meanwhile a warp that is ready to start a tensor operation or a load has
+to wait. This makes every `every`-th FFMA of a run yield, which also drops its reuse flags. Only
+control bits change, so the results stay the same. Whether it is faster depends on the kernel: time it.
+"""
+
+from itertools import groupby
+
+from patchkit import Kernel, Skip
+
+
+def patch(kernel: Kernel, *, every: int = 2, shortest: int = 8) -> None:
+    if every < 1:
+        raise ValueError("every must be at least 1")
+    runs = [
+        list(run)
+        for block in kernel.hot_loop().blocks
+        for opcode, run in groupby(block.instructions, key=lambda instruction: instruction.opcode)
+        if opcode == "FFMA"
+    ]
+    runs = [run for run in runs if len(run) >= shortest]
+    if not runs:
+        raise Skip(f"its hot loop has no run of {shortest} FFMAs")
+    for run in runs:
+        for ffma in run[every - 1 :: every]:
+            ffma.control.yields = True

@@ -1,0 +1,1 @@
+"""Development tools: table derivation, the corpus, benchmarks. None is needed at run time."""

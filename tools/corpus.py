@@ -1,0 +1,110 @@
+"""Real cubins for tests and benchmarks, from NVIDIA's wheels. They are cached outside the checkout.
+
+python -m tools.corpus nvjpeg curand    # fetch libraries ahead of time
+"""
+
+import hashlib
+import os
+import random
+import re
+import struct
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import lz4.block
+import zstandard
+
+CACHE = Path(os.environ.get("PATCHKIT_CACHE") or Path.home() / ".cache" / "patchkit")
+LIBRARIES = {
+    "nvjpeg": [
+        "nvidia-nvjpeg-cu11==11.9.0.86",
+        "nvidia-nvjpeg-cu12==12.4.0.76",
+        "nvidia-nvjpeg==13.3.2.43",
+    ],
+    "curand": [
+        "nvidia-curand-cu11==10.3.0.86",
+        "nvidia-curand-cu12==10.3.10.19",
+        "nvidia-curand==10.4.5.76",
+    ],
+    "cublas": ["nvidia-cublas==13.11.0.59"],
+}
+_PLATFORMS = ["manylinux1_x86_64", "manylinux2014_x86_64", "manylinux_2_27_x86_64"]
+_OLDEST = 75
+_FATBIN = re.compile(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)))
+_ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
+_ELF_ENTRY, _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 2, 0x2000, 0x8000, 0x100000, 0x200000
+
+
+def cubins(library: str) -> list[Path]:
+    """Every distinct cubin of a library, named `<target>-<hash>.cubin`, in a fixed order."""
+    return [path for wheel in LIBRARIES[library] for path in sorted(_unpacked(wheel).iterdir())]
+
+
+def sample(library: str, count: int, seed: int = 0) -> list[Path]:
+    paths = cubins(library)
+    return random.Random(seed).sample(paths, min(count, len(paths)))
+
+
+def arch_of(cubin: Path) -> str:
+    return cubin.name.partition("-")[0]
+
+
+def old_ptxas() -> Path:
+    """CUDA 11.8's, which writes ELF ABI 7 and, with -m32, ELF32."""
+
+    def unpack(archive: zipfile.ZipFile, folder: Path) -> None:
+        (folder / "ptxas").write_bytes(archive.read("nvidia/cuda_nvcc/bin/ptxas"))
+        (folder / "ptxas").chmod(0o755)
+
+    return _unpacked("nvidia-cuda-nvcc-cu11==11.8.89", unpack) / "ptxas"
+
+
+def _write_cubins(archive: zipfile.ZipFile, folder: Path) -> None:
+    for name in (name for name in archive.namelist() if ".so" in name):
+        for arch, cubin in _images(archive.read(name)):
+            (folder / f"{arch}-{hashlib.sha256(cubin).hexdigest()[:10]}.cubin").write_bytes(cubin)
+
+
+def _unpacked(requirement: str, unpack: Callable[[zipfile.ZipFile, Path], None] = _write_cubins) -> Path:
+    folder = CACHE / requirement.replace("==", "-")
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            platforms = [f"--platform={platform}" for platform in _PLATFORMS]
+            download = ["pip", "download", "--quiet", "--no-deps", *platforms, requirement]
+            subprocess.run([sys.executable, "-m", *download, "-d", scratch], check=True, timeout=1800)
+            (wheel,) = Path(scratch).iterdir()
+            (staging := Path(scratch, "unpacked")).mkdir()
+            with zipfile.ZipFile(wheel) as archive:
+                unpack(archive, staging)
+            if not folder.exists():  # another test process may have been faster
+                staging.rename(folder)
+    return folder
+
+
+def _images(library: bytes) -> Iterator[tuple[str, bytes]]:
+    """The cubins in every fatbin, wherever it lies: cuobjdump misses those in `.data`."""
+    for fatbin in _FATBIN.finditer(library):
+        position = fatbin.end() + 8
+        end = position + struct.unpack_from("<Q", library, fatbin.end())[0]
+        while position < end:
+            kind, _, header, padded, size, _, _, _, sm, _, _, flags, _, plain = _ENTRY.unpack_from(
+                library, position
+            )
+            image = library[position + header : position + header + padded]
+            position += header + padded
+            if kind == _ELF_ENTRY and sm >= _OLDEST:
+                if flags & _LZ4:
+                    image = lz4.block.decompress(image[:size], uncompressed_size=plain)
+                elif flags & _ZSTD:
+                    image = zstandard.decompress(image[:size], max_output_size=plain)
+                yield f"sm_{sm}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}", image
+
+
+if __name__ == "__main__":
+    for library_name in sys.argv[1:]:
+        print(f"{library_name}: {len(cubins(library_name))} cubins")

@@ -1,0 +1,1 @@
+"""Derives the SASS tables in formats/sass by probing nvdisasm. See docs/tables.md."""

@@ -1,0 +1,218 @@
+"""Learns which registers a form reads and writes, and how many, from `nvdisasm -plr`."""
+
+from collections.abc import Generator, Iterable
+from functools import reduce
+from itertools import count, product
+from math import prod
+from operator import or_
+from random import Random
+from typing import TypeVar
+
+from patchkit.codec.bits import Bits
+from patchkit.codec.form import Form
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+from patchkit.codec.table import Table
+from patchkit.errors import AssemblyError
+from tools.derive.fields import ordinary
+from tools.derive.probing import PROBED_MASK, REUSE_MASK
+from tools.derive.tidy import narrowest
+from tools.life_ranges import Marks
+
+T = TypeVar("T")
+Task = Generator[list[int], list[Marks], T]
+
+# Where the fields of each file go: first number, step, and out of the way. The chart is dropped
+# if a uniform register is above 63.
+_PLACES = {"R": (8, 16, 252), "UR": (4, 12, 56), "P": (1, 1, 6), "UP": (1, 1, 6)}
+_SIGNS = frozenset(["", "-", "~", "!", "|", None])
+_LARGEST_PRODUCT = 1 << 17
+_SAMPLES = 32
+
+
+def learn_access(form: Form, table: Table) -> Task[Form]:
+    """The form with an access mark on each register."""
+    if form.mnemonic in ("CALL", "BRX", "BRXU", "JMP", "JMX", "JMXU"):
+        # For a call the chart shows the calling convention, and these jumps lead it astray.
+        fields = [field for field in form.fields if field.file]
+        return _marked(form, {f: _always("r1" if "P" in f.kind else "r2") for f in fields})
+    learner = _Learner(form, table)
+    yield from learner.find_hidden()
+    access = yield from learner.learn()
+    # The chart has no column for convergence barriers. Only BMOV overwrites or just reads one.
+    for field in (field for field in form.fields if field.kind == "B"):
+        moved = "w1" if field is form.fields[1] else "r1"
+        access[field] = _always(moved if form.mnemonic == "BMOV" else "x1")
+    return _marked(form, access)
+
+
+def _always(code: str) -> Choice:
+    return Choice(Bits(()), (code,))
+
+
+def _marked(form: Form, access: dict[Field, Choice]) -> Form:
+    def mark(piece: Piece) -> Piece:
+        if isinstance(piece, Omissible):
+            return piece._replace(pieces=tuple(map(mark, piece.pieces)))
+        return piece._replace(access=access.get(piece)) if isinstance(piece, Field) else piece
+
+    hidden = {name: field._replace(access=access[field]) for name, field in form.hidden.items()}
+    pieces = tuple(map(mark, form.pieces))
+    return Form(form.mnemonic, form.mask, form.match, pieces, hidden=hidden, flags=form.flags)
+
+
+def random_word(form: Form, table: Table, random: Random) -> int | None:
+    """A word of the form with random wording, ordinary numbers, and no stray or reuse bits."""
+    for _ in range(300):
+        word = form.match
+        for choice in form.choices:
+            ways = [bits for ways in choice.bits_by_text.values() for bits in ways]
+            word = word & ~choice.bits.mask | random.choice(ways)
+        for field in form.fields:
+            value = 0 if field.kind == "rel" else ordinary(field.bits) ^ field.invert
+            word = field.bits.write(word, value)
+        if table.find(word & ~REUSE_MASK) is form:
+            return word & ~REUSE_MASK
+    return None
+
+
+class _Learner:
+    def __init__(self, form: Form, table: Table) -> None:
+        self.form, self.table, self.random = form, table, Random(form.match)
+        self.registers = [field for field in form.fields if field.kind in _PLACES]
+        self.one_at_a_time = False
+        # What a width may depend on: the wording, and small numbers such as a texture's mask.
+        knobs = {
+            choice.bits.mask: [bits for ways in choice.bits_by_text.values() for bits in ways]
+            for choice in form.choices
+            if not choice.bits.mask & REUSE_MASK and not _SIGNS.issuperset(choice.texts)
+        }
+        for field in form.fields:
+            if field.kind == "int" and len(field.bits) <= 8:
+                knobs[field.bits.mask] = list(map(field.bits.place, range(field.bits.ones + 1)))
+        self.knobs = knobs
+        self.samples = [word for _ in range(_SAMPLES) if (word := self._sample())]
+
+    def _sample(self) -> int | None:
+        word = random_word(self.form, self.table, self.random)
+        for mask, values in self.knobs.items():
+            if word and self._is_own(other := word & ~mask | self.random.choice(values)):
+                word = other
+        return word
+
+    def _is_own(self, word: int) -> bool:
+        return self.table.find(word) is self.form
+
+    def _spread(self, word: int, alone: Field | None = None) -> int:
+        numbers = {kind: count(first, step) for kind, (first, step, _) in _PLACES.items()}
+        for field in self.registers:
+            first, _, aside = _PLACES[field.kind]
+            number = next(numbers[field.kind])
+            if alone and alone.kind == field.kind:
+                number = first if field is alone else aside
+            try:
+                word = word & ~field.bits.mask | field.place(number + field.bias % 4)
+            except AssemblyError:
+                continue  # a field that cannot name every register keeps its value
+        return word
+
+    def _code(self, field: Field, word: int, marks: Marks) -> str:
+        first = field.value(word)
+        others = [f.value(word) for f in self.registers if f.kind == field.kind]
+        limit = min([number for number in others if number > first], default=256)
+        used = [number for number in range(first, limit) if (field.kind, number) in marks]
+        if not used:
+            return "-"
+        letters = {marks[field.kind, number] for number in used}
+        return f"{letters.pop() if len(letters) == 1 else 'x'}{used[-1] - first + 1}"
+
+    def _observe(self, words: list[int]) -> Task[list[list[str]]]:
+        """For each word, the access code of each register field."""
+        layouts: list[Field | None] = [*self.registers] if self.one_at_a_time else [None]
+        probes = [self._spread(word, alone) for word in words for alone in layouts]
+        answers = iter(zip(probes, (yield probes), strict=True))
+        codes = []
+        for _ in words:
+            seen = [next(answers) for _ in layouts] * len(self.registers)
+            codes.append([self._code(f, *one) for f, one in zip(self.registers, seen, strict=False)])
+        crowded = any(
+            int(code[1:] or 0) >= _PLACES[field.kind][1] > 1
+            for row in codes
+            for field, code in zip(self.registers, row, strict=True)
+        )
+        if crowded and not self.one_at_a_time:
+            self.one_at_a_time = True
+            return (yield from self._observe(words))
+        return codes
+
+    def find_hidden(self) -> Task[None]:
+        """Find a register that the chart shows and the text does not: the memory descriptor."""
+        word = self._spread(self.samples[0])
+        free = Bits.of(PROBED_MASK & ~self.form.claimed).positions
+        base, *replies = yield [word, *(word | 1 << bit for bit in free)]
+        new = {bit: marks.keys() - base.keys() for bit, marks in zip(free, replies, strict=True)}
+        if moved := [bit for bit in free if new[bit]]:
+            # The chart leaves out UR0 to UR3, so the field's two low bits go unseen.
+            if [min(new[bit]) for bit in moved] != [("UR", 4), ("UR", 8), ("UR", 16), ("UR", 32)]:
+                raise RuntimeError(f"{self.form.print(word, 0)} hides something in bits {moved}")
+            bits = Bits(range(moved[0] - 2, moved[-1] + 1))
+            self.form.hidden["desc"] = Field("UR", bits, self.table.files["UR"])
+            self.registers.append(self.form.hidden["desc"])
+
+    def learn(self) -> Task[dict[Field, Choice]]:
+        relevant: list[set[int]] = [set() for _ in self.registers]
+        for bases in (self.samples[:3], self.samples, self.samples[:1]):
+            yield from self._find_relevant(bases, relevant)
+            access = yield from self._tabulate(relevant)
+            observed = yield from self._observe(self.samples)
+            wrong = [
+                masks
+                for index, (field, masks) in enumerate(zip(self.registers, relevant, strict=True))
+                if [row[index] for row in observed] != list(map(access[field].pick, self.samples))
+            ]
+            if not wrong:
+                return access
+            for masks in wrong if len(bases) == len(self.samples) else ():
+                masks.update(self.knobs)  # only several at once make the difference
+        raise RuntimeError(f"the widths of {self.form.print(self.samples[0], 0)} follow no rule")
+
+    def _find_relevant(self, bases: list[int], relevant: list[set[int]]) -> Task[None]:
+        trials = [
+            (base, mask, word)
+            for base in bases
+            for mask, values in self.knobs.items()
+            for value in self.random.sample(values, min(len(values), 16))
+            if self._is_own(word := base & ~mask | value)
+        ]
+        words = list(dict.fromkeys([*bases, *(word for *_, word in trials)]))
+        codes = dict(zip(words, (yield from self._observe(words)), strict=True))
+        for base, mask, word in trials:
+            for masks, before, after in zip(relevant, codes[base], codes[word], strict=True):
+                if before != after:
+                    masks.add(mask)
+
+    def _tabulate(self, relevant: list[set[int]]) -> Task[dict[Field, Choice]]:
+        words = {masks: self._combinations(masks) for masks in map(frozenset, relevant)}
+        every = list(dict.fromkeys(word for some in words.values() for word in some))
+        codes = dict(zip(every, (yield from self._observe(every)), strict=True))
+        access = {}
+        for index, (field, masks) in enumerate(zip(self.registers, relevant, strict=True)):
+            mask = _union(masks)
+            entries = {word & mask: codes[word][index] for word in words[frozenset(masks)]}
+            access[field] = narrowest(entries, mask)
+        return access
+
+    def _combinations(self, masks: frozenset[int]) -> list[int]:
+        """A word for each valid setting of these knobs."""
+        ordered, whole = sorted(masks), _union(masks)
+        if prod(len(self.knobs[mask]) for mask in ordered) > _LARGEST_PRODUCT:
+            raise RuntimeError(f"too much decides the widths of {self.form.mnemonic}")
+        settings = {_union(values) for values in product(*(self.knobs[mask] for mask in ordered))}
+        words = []
+        for setting in sorted(settings):
+            candidates = (sample & ~whole | setting for sample in self.samples)
+            words += [word for word in [next(filter(self._is_own, candidates), None)] if word]
+        return words
+
+
+def _union(masks: Iterable[int]) -> int:
+    return reduce(or_, masks, 0)

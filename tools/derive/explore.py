@@ -1,0 +1,151 @@
+"""Finds every form of every opcode: any reply that no form explains is the seed of a new one."""
+
+from random import Random
+
+from patchkit.codec.form import Form
+from tools.derive.fields import Files
+from tools.derive.learner import Learner
+from tools.derive.probing import PROBED_MASK, REUSE_MASK, UNIFORM_BIT, Reply, Task, is_valid, only_culprits, together
+from tools.derive.tidy import tidy
+
+WAVES = 30
+RANDOM_WORDS = 250
+SAMPLES = 100
+CLEAN_CHECKS = 2
+_GUARD = 2 << 12  # @P2: under PT the guard would not print, and each form would be found twice
+
+
+def random_word(opcode: int, random: Random) -> int:
+    """Sparse, even and dense words in turn: some forms need many zeros, or many ones."""
+    a, b, c = (random.getrandbits(128) for _ in range(3))
+    return opcode | _GUARD | random.choice((a, a, a & b, a & b & c, a | b)) & PROBED_MASK & ~0xFFFF
+
+
+class Explorer:
+    """The forms of one opcode."""
+
+    def __init__(self, opcode: int, files: Files) -> None:
+        self.opcode, self.files = opcode, files
+        # Seeded by the opcode alone, so that targets which agree on it get the very same forms.
+        self.random = Random(opcode)
+        self.learners: list[Learner] = []
+        self.vetoes: dict[tuple[int, int], bool] = {}
+        """Masks and matches of words that a form would print, but nvdisasm does not accept.
+        False for one that proved too broad."""
+        self.unexplained: list[Reply] = []
+        self._pruned = False
+
+    def explore(self) -> Task[list[Form]]:
+        probes = yield [self.opcode | _GUARD | bit for bit in (0, UNIFORM_BIT)] + self._random_words(14)
+        if not any(reply.text for reply in probes):
+            return []
+        pending = probes + (yield self._random_words(RANDOM_WORDS))
+        clean = 0
+        for _ in range(WAVES):
+            self.unexplained = [reply for reply in pending if self._is_odd(reply)]
+            if self.unexplained:
+                pending = self.unexplained + (yield from self._explain(self.unexplained))
+            elif clean < CLEAN_CHECKS:
+                checks = []
+                if not clean:
+                    self._prune()
+                    checks = [word for learner in self.learners for word in learner.landmarks()]
+                clean += 1
+                checks += [word for learner in self.learners for word in self._samples(learner)]
+                pending = yield checks + self._random_words(RANDOM_WORDS)
+            else:
+                break
+        vetoes = [Form("", *veto, ()) for veto, holds in sorted(self.vetoes.items()) if holds]
+        return vetoes + [learner.form for learner in self.learners]
+
+    def _random_words(self, count: int) -> list[int]:
+        return [random_word(self.opcode, self.random) for _ in range(count)]
+
+    def _samples(self, learner: Learner) -> list[int]:
+        chances = (0, 0.15, 0.3, 0.6) * (SAMPLES // 4)
+        return [learner.sample(self.random, special=chance, valid=True) for chance in chances]
+
+    def _owner(self, word: int, without: Learner | None = None) -> Learner | None:
+        return next((x for x in self.learners if x is not without and x.form.accepts(word)), None)
+
+    def _is_odd(self, reply: Reply) -> bool:
+        for mask, match in self.vetoes:
+            if reply.word & mask == match:
+                if not is_valid(reply.text):
+                    return False
+                self.vetoes[mask, match] = False
+        owner = self._owner(reply.word)
+        if not owner or (reply.text is None and reply.word & REUSE_MASK):
+            # Invalid text is a lead at first: its neighbours may be valid.
+            return is_valid(reply.text) if self._pruned else reply.text is not None
+        text = owner.form.print(reply.word, reply.address)
+        return text != reply.text and (is_valid(text) or is_valid(reply.text))
+
+    def _explain(self, odd: list[Reply]) -> Task[list[Reply]]:
+        """Take on one odd reply of each kind. Returns new replies to hold the forms against."""
+        kinds: dict[object, Reply] = {}
+        for reply in sorted(odd, key=lambda reply: not is_valid(reply.text)):
+            owner = self._owner(reply.word)
+            fields = owner.form.fields if owner else []
+            wide = (field.bits.read(reply.word) for field in fields if len(field.bits) == 32)
+            powers = tuple(value for value in wide if value.bit_count() == 1)
+            kinds.setdefault((owner, reply.parts().shape, powers), reply)
+        diagnoses = yield from together(self._diagnose(reply) for reply in kinds.values())
+        seeds: dict[object, Learner] = {}
+        suspects: dict[Learner, list[int]] = {}
+        for owner, reply, pinned in diagnoses:
+            if owner and not pinned:
+                suspects.setdefault(owner, []).append(reply.word)
+            elif owner and not is_valid(reply.text):
+                mask = owner.form.mask | pinned
+                self.vetoes.setdefault((mask, reply.word & mask), True)
+            else:
+                pinned |= owner.form.mask if owner else 0
+                key = reply.parts().shape, pinned, reply.word & pinned
+                seeds.setdefault(key, Learner(reply.word, pinned, self.files, self.random))
+        yield from together(
+            [learner.learn() for learner in seeds.values()]
+            + [learner.refine(words) for learner, words in suspects.items()]
+        )
+        # The more bits a form fixes, the earlier it is tried: special cases come first.
+        self.learners += seeds.values()
+        self.learners.sort(key=lambda learner: (-learner.form.mask.bit_count(), learner.form.match))
+        replies, checks = [], []
+        for learner in [*seeds.values(), *suspects]:
+            replies += learner.frontier
+            learner.frontier = []
+            checks += learner.landmarks() + self._samples(learner)[:40]
+        return replies + (yield checks)
+
+    def _diagnose(self, reply: Reply) -> Task[tuple[Learner | None, Reply, int]]:
+        """The form that misprints a word, if any, and the fields whose values make it do so."""
+        owner = self._owner(reply.word)
+        if not owner:
+            return None, reply, 0
+        form = owner.form
+
+        def is_odd(other: Reply) -> bool:
+            return self._owner(other.word) is owner and self._is_odd(other)
+
+        fields = [field.bits.mask for field in form.fields]
+        groups = [] if is_valid(reply.text) else owner.groups
+        reply, culprits = yield from only_culprits(reply.word, owner.plainest(), groups, is_odd)
+        reply, special = yield from only_culprits(reply.word, owner.base, fields, is_odd)
+        culprits = special and culprits + special
+        pinned = 0
+        for mask in culprits:
+            pinned |= mask
+        return owner, reply, pinned
+
+    def _prune(self) -> None:
+        """Drop the forms with no valid word, and those that others make redundant."""
+        self._pruned = True
+        self.learners = [learner for learner in self.learners if tidy([learner.form])]
+        for learner in list(self.learners):
+            for word in self._samples(learner) + learner.landmarks():
+                if self._owner(word) is learner:
+                    other = self._owner(word, without=learner)
+                    if not other or other.form.print(word, 0) != learner.form.print(word, 0):
+                        break
+            else:
+                self.learners.remove(learner)

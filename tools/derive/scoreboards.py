@@ -1,0 +1,20 @@
+"""Marks the forms in whose control word nvdisasm accepts no write or no read scoreboard."""
+
+from random import Random
+
+from patchkit.codec.table import Table
+from tools.derive.access import random_word
+from tools.derive.probing import CONTROL
+from tools.vendor import disassemble
+
+_SCOREBOARD_ZERO = {"no-write": 7 << 110, "no-read": 7 << 113}
+
+
+def mark_scoreboards(table: Table, arch: str) -> None:
+    forms = [form for forms in table.blocks().values() for form in forms if form.pieces]
+    words = [random_word(form, table, Random(form.match)) or form.match for form in forms]
+    for flag, bits in _SCOREBOARD_ZERO.items():
+        texts = disassemble([word | CONTROL ^ bits for word in words], arch)
+        for form, text in zip(forms, texts, strict=True):
+            if text is None:
+                form.flags |= {flag}

@@ -1,0 +1,75 @@
+"""What instructions read and write, according to `nvdisasm -plr`."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from patchkit.elf.image import Image
+from patchkit.elf.revision import Revision
+from patchkit.elf.writer import write
+from tools.vendor import run
+
+Marks = dict[tuple[str, int], str]
+"""For each register file and number: r (read), w (written) or x (both)."""
+
+_FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
+_LETTERS = {"v": "r", "^": "w", "x": "x"}
+_MARK = re.compile("[v^x]")
+_ADDRESS = re.compile(r" +/\*([0-9a-f]{4,})\*/")
+# The analysis takes quadratic time, so probes are spread over many short kernels.
+_KERNELS, _KERNEL_LENGTH = 128, 160
+
+
+def life_ranges(cubin: Path, nvdisasm: str | Path = "nvdisasm") -> Iterator[tuple[str, int, Marks]]:
+    """The section, address and marks of each instruction."""
+    section = ""
+    header: list[str] = []
+    columns: dict[int, tuple[str, int]] = {}
+    for line in run(nvdisasm, "-c", "-plr", "-lrm", "narrow", cubin).stdout.splitlines():
+        code, _, chart = line.rpartition("// |")
+        if address := _ADDRESS.match(line):
+            marks = {columns[m.start()]: _LETTERS[m[0]] for m in _MARK.finditer(chart if code else "")}
+            yield section, int(address[1], 16), marks
+        elif line.startswith("\t.section\t"):
+            section, header = line.split()[1].split(",")[0], []
+        elif code.isspace() and ("GPR" in chart or "PRED" in chart):
+            header = [name.strip() for name in chart.split("|")]
+        elif code.isspace() and "#" in chart and header:
+            columns = {
+                position: (_FILES[name], position - digits.start(1))
+                for name, digits in zip(header, re.finditer(r"# (\d+)", chart), strict=False)
+                for position in range(*digits.span(1))
+            }
+
+
+@cache
+def _empty_kernels(arch: str) -> Image:
+    entries = "".join(f".entry k{number}() {{ ret; }}\n" for number in range(_KERNELS))
+    with tempfile.TemporaryDirectory() as folder:
+        source, cubin = Path(folder, "k.ptx"), Path(folder, "k.cubin")
+        source.write_text(f".version 9.5\n.target {arch}\n.address_size 64\n{entries}")
+        run("ptxas", "-arch", arch, source, "-o", cubin)
+        return Image(cubin.read_bytes())
+
+
+def marks_of(arch: str, words: Sequence[int]) -> list[Marks]:
+    """The marks of loose words, which are put in front of the code of empty kernels."""
+    image, batch = _empty_kernels(arch), _KERNELS * _KERNEL_LENGTH
+    kernels = [symbol for symbol in image.symbols if re.fullmatch(r"k\d+", symbol.name)]
+    marks: list[Marks] = []
+    for first in range(0, len(words), batch):
+        revision, chunks = Revision(image), {}
+        starts = range(first, min(first + batch, len(words)), _KERNEL_LENGTH)
+        for kernel, start in zip(kernels, starts, strict=False):
+            section = image.sections[kernel.section]
+            chunk = chunks[section.name] = words[start : start + _KERNEL_LENGTH]
+            revision.content(section)[:0] = b"".join(word.to_bytes(16, "little") for word in chunk)
+            revision.set_symbol(kernel, size=len(revision.content(section)))
+        with tempfile.TemporaryDirectory() as folder:
+            cubin = Path(folder, "probes.cubin")
+            cubin.write_bytes(write(revision))
+            found = {(name, address // 16): marks for name, address, marks in life_ranges(cubin)}
+        marks += [found[name, n] for name, chunk in chunks.items() for n in range(len(chunk))]
+    return marks
