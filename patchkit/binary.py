@@ -36,7 +36,9 @@ class Binary:
             raise FormatError("this is a fatbin. `cuobjdump -xelf all` takes the cubins out of it")
         if not data.startswith(MAGIC):
             is_ptx = b".version" in data[:4096] and b".target" in data[:4096]
-            raise FormatError("this is PTX. `ptxas` compiles it to a cubin" if is_ptx else "this is not a cubin")
+            raise FormatError(
+                "this is PTX. `ptxas` compiles it to a cubin" if is_ptx else "this is not a cubin"
+            )
         self.cubin = Cubin(data)
         self.arch = self.cubin.arch
         self.routines = [CubinRoutine(Function(self.cubin, s)) for s in self.cubin.code_sections]
@@ -94,7 +96,9 @@ class Binary:
     def build(self, *, schedule: str = "serial") -> tuple[bytes, Report]:
         """The file with the edits so far, and what changed. Editing can go on afterwards."""
         if schedule not in SCHEDULES:
-            raise PatchkitError(f"the schedule {schedule!r} is not available. Use {' or '.join(SCHEDULES)}")
+            raise PatchkitError(
+                f"the schedule {schedule!r} is not available. Use {' or '.join(SCHEDULES)}"
+            )
         constants = self.constants.values() if "constants" in vars(self) else ()
         return rewrite(self.cubin, self.routines, constants)
 
@@ -111,11 +115,20 @@ class Binary:
 def _matches_demangled(name: str, pattern: str) -> bool:
     signature = demangle(name)
     bare = signature.removeprefix("void ").replace("(anonymous namespace)::", "").partition("(")[0]
-    spellings = (signature, bare, bare.partition("<")[0], bare.partition("<")[0].rpartition("::")[2])
+    spellings = (
+        signature,
+        bare,
+        bare.partition("<")[0],
+        bare.partition("<")[0].rpartition("::")[2],
+    )
     return any(spelling == pattern or fnmatchcase(spelling, pattern) for spelling in spellings)
 
 
 def _listed(kernels: Iterable[Kernel]) -> str:
     names = [printable(kernel.name) for kernel in kernels]
     more = f"\n    and {len(names) - _NAMES_SHOWN} more" * (len(names) > _NAMES_SHOWN)
-    return "There are:" + "".join(f"\n    {name}" for name in names[:_NAMES_SHOWN]) + more if names else "There are none"
+    return (
+        "There are:" + "".join(f"\n    {name}" for name in names[:_NAMES_SHOWN]) + more
+        if names
+        else "There are none"
+    )

@@ -86,7 +86,9 @@ class Kernel:
     @registers.setter
     def registers(self, count: int) -> None:
         if count < self.registers:
-            raise EditError(f"{printable(self.name)}: its {self.registers} registers cannot be lowered to {count}")
+            raise EditError(
+                f"{printable(self.name)}: its {self.registers} registers cannot be lowered to {count}"
+            )
         self.routine.requested_registers = count
 
     @property
@@ -153,7 +155,9 @@ class Kernel:
         """Replace all the code. The text has to end the kernel itself, with EXIT."""
         old = self.instructions
         if self.routine.code.functions:
-            raise EditError(f"{printable(self.name)}: a kernel that holds local functions cannot be replaced whole")
+            raise EditError(
+                f"{printable(self.name)}: a kernel that holds local functions cannot be replaced whole"
+            )
         new = self.insert_before(old[0], f"{text}\n{self.routine.isa.trailer}")
         for instruction in old:
             self.remove(instruction)

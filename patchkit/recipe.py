@@ -15,7 +15,9 @@ from patchkit.errors import PatchkitError, Skip
 from patchkit.files import PathLike, read_bytes
 from patchkit.kernel import Kernel
 
-_BOOLEANS = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(["0", "false", "no", "off"], False)
+_BOOLEANS = dict.fromkeys(["1", "true", "yes", "on"], True) | dict.fromkeys(
+    ["0", "false", "no", "off"], False
+)
 
 
 class RecipeError(PatchkitError):
@@ -37,7 +39,9 @@ class Recipe:
         if not self.path.is_file() and self.path.suffix != ".py":
             name = str(source).lower().replace("-", "_")
             if name not in bundled():
-                raise RecipeError(f"{source} is neither a file nor one of the recipes: {', '.join(bundled())}")
+                raise RecipeError(
+                    f"{source} is neither a file nor one of the recipes: {', '.join(bundled())}"
+                )
             self.path = bundled()[name]
         content = read_bytes(self.path)
         module = sys.modules["patchkit_recipe"] = types.ModuleType("patchkit_recipe")
@@ -48,12 +52,16 @@ class Recipe:
         self._patch: Callable[..., object] = module.patch
         self.description = inspect.cleandoc(module.__doc__ or self._patch.__doc__ or "")
         _, *rest = [*inspect.signature(self._patch).parameters.values()] or [None]
-        self.options = {p.name: p for p in rest if p and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+        self.options = {
+            p.name: p for p in rest if p and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
 
     def convert(self, settings: Mapping[str, str]) -> dict[str, Any]:
         """Values for the options from their text, by the types that the recipe gives them."""
         for name in settings.keys() - self.options.keys():
-            raise OptionError(f"{self.path.name} has no option {name!r}. It has: {', '.join(self.options) or 'none'}")
+            raise OptionError(
+                f"{self.path.name} has no option {name!r}. It has: {', '.join(self.options) or 'none'}"
+            )
         for name, option in self.options.items():
             if option.default is option.empty and name not in settings:
                 raise OptionError(f"{self.path.name} needs --set {name}=VALUE")
@@ -65,7 +73,9 @@ class Recipe:
             return str if option.default in (None, option.empty) else type(option.default)
         # Only this annotation is evaluated: the others may name what is imported just for checkers.
         holder = types.SimpleNamespace(__annotations__={name: option.annotation})
-        return self._call(lambda: typing.get_type_hints(holder, inspect.unwrap(self._patch).__globals__))[name]
+        return self._call(
+            lambda: typing.get_type_hints(holder, inspect.unwrap(self._patch).__globals__)
+        )[name]
 
     def apply(self, kernels: Iterable[Kernel], **options: Any) -> dict[str, str]:
         """Run it on each kernel. Returns the names of those that it skipped, with the reasons."""
@@ -83,7 +93,11 @@ class Recipe:
         try:
             return action()
         except (Exception, SystemExit) as error:
-            message = str(error) if isinstance(error, PatchkitError) else f"{type(error).__name__}: {error}"
+            message = (
+                str(error)
+                if isinstance(error, PatchkitError)
+                else f"{type(error).__name__}: {error}"
+            )
             if isinstance(error, Skip):
                 if kernel and kernel.is_changed == was_changed:
                     raise
@@ -94,7 +108,9 @@ class Recipe:
             lines = [frame.lineno for frame in frames if frame.filename == str(self.path)]
             if isinstance(error, SyntaxError) and error.filename == str(self.path):
                 lines, message = [error.lineno], f"SyntaxError: {error.msg}"
-            raise RecipeError(f"{self.path}{f':{lines[-1]}' if lines else ''}: {message}") from error
+            raise RecipeError(
+                f"{self.path}{f':{lines[-1]}' if lines else ''}: {message}"
+            ) from error
 
 
 def _convert(name: str, text: str, kind: Any) -> Any:
@@ -106,12 +122,18 @@ def _convert(name: str, text: str, kind: Any) -> Any:
             is_none = type(None) in members and text.lower() == "none"
             return None if is_none else _convert(name, text, members[0])
         if origin in (list, tuple, set):
-            return origin(_convert(name, item.strip(), members[0]) for item in text.split(",") if item)
+            return origin(
+                _convert(name, item.strip(), members[0]) for item in text.split(",") if item
+            )
         if kind is bool:
             return _BOOLEANS[text.lower()]
         if kind is int:
             return int(text) if text.isdigit() else int(text, 0)
         return kind(text)
     except (KeyError, TypeError, ValueError):
-        expected = " or ".join(map(str, members)) if origin is typing.Literal else getattr(kind, "__name__", kind)
+        expected = (
+            " or ".join(map(str, members))
+            if origin is typing.Literal
+            else getattr(kind, "__name__", kind)
+        )
         raise OptionError(f"--set {name}={text}: expected {expected}") from None

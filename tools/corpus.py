@@ -69,14 +69,18 @@ def _write_cubins(archive: zipfile.ZipFile, folder: Path) -> None:
             (folder / f"{arch}-{hashlib.sha256(cubin).hexdigest()[:10]}.cubin").write_bytes(cubin)
 
 
-def _unpacked(requirement: str, unpack: Callable[[zipfile.ZipFile, Path], None] = _write_cubins) -> Path:
+def _unpacked(
+    requirement: str, unpack: Callable[[zipfile.ZipFile, Path], None] = _write_cubins
+) -> Path:
     folder = CACHE / requirement.replace("==", "-")
     if not folder.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             platforms = [f"--platform={platform}" for platform in _PLATFORMS]
             download = ["pip", "download", "--quiet", "--no-deps", *platforms, requirement]
-            subprocess.run([sys.executable, "-m", *download, "-d", scratch], check=True, timeout=1800)
+            subprocess.run(
+                [sys.executable, "-m", *download, "-d", scratch], check=True, timeout=1800
+            )
             (wheel,) = Path(scratch).iterdir()
             (staging := Path(scratch, "unpacked")).mkdir()
             with zipfile.ZipFile(wheel) as archive:
@@ -102,7 +106,10 @@ def _images(library: bytes) -> Iterator[tuple[str, bytes]]:
                     image = lz4.block.decompress(image[:size], uncompressed_size=plain)
                 elif flags & _ZSTD:
                     image = zstandard.decompress(image[:size], max_output_size=plain)
-                yield f"sm_{sm}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}", image
+                yield (
+                    f"sm_{sm}{'a' if flags & _SUFFIX_A else 'f' if flags & _SUFFIX_F else ''}",
+                    image,
+                )
 
 
 if __name__ == "__main__":

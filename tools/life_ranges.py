@@ -30,7 +30,9 @@ def life_ranges(cubin: Path, nvdisasm: str | Path = "nvdisasm") -> Iterator[tupl
     for line in run(nvdisasm, "-c", "-plr", "-lrm", "narrow", cubin).stdout.splitlines():
         code, _, chart = line.rpartition("// |")
         if address := _ADDRESS.match(line):
-            marks = {columns[m.start()]: _LETTERS[m[0]] for m in _MARK.finditer(chart if code else "")}
+            marks = {
+                columns[m.start()]: _LETTERS[m[0]] for m in _MARK.finditer(chart if code else "")
+            }
             yield section, int(address[1], 16), marks
         elif line.startswith("\t.section\t"):
             section, header = line.split()[1].split(",")[0], []

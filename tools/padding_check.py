@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from elftools.dwarf.callframe import FDE, CallFrameInfo
 from elftools.dwarf.lineprogram import LineProgram
 from elftools.dwarf.structs import DWARFStructs
 from elftools.elf.elffile import ELFFile
@@ -20,12 +19,16 @@ from elftools.elf.elffile import ELFFile
 from tools.vendor import run
 
 _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/ +(.*?) *;")
-_TARGETED = re.compile(r"(@\S+ )?(BRA|BSSY|CALL\.REL|U?LEPC|WARPSYNC\.COLLECTIVE)\S* (.*, )?(0x\w+)")
+_TARGETED = re.compile(
+    r"(@\S+ )?(BRA|BSSY|CALL\.REL|U?LEPC|WARPSYNC\.COLLECTIVE)\S* (.*, )?(0x\w+)"
+)
 _MOVE = re.compile(r"(@\S+ )?(U?MOV U?R\d+|IMAD\.MOV\.U32 R\d+, RZ, RZ), (0x\w+)")
 _LAST_NUMBER = re.compile(r"-?0x\w+$")
 _RETURN_ADDRESS_REACH = 400
 # For each EIATTR id: the words in an element, and which of them is an instruction's offset.
-_LISTS = dict.fromkeys([0x1C, 0x1D, 0x25, 0x27, 0x28, 0x2D, 0x31, 0x46, 0x47, 0x57, 0x59, 0x65], (1, 0))
+_LISTS = dict.fromkeys(
+    [0x1C, 0x1D, 0x25, 0x27, 0x28, 0x2D, 0x31, 0x46, 0x47, 0x57, 0x59, 0x65], (1, 0)
+)
 _LISTS |= {0x2E: (2, 0), 0x39: (4, 0), 0x40: (3, 0), 0x44: (2, 0), 0x55: (2, 1)}
 _BRANCH_TARGETS = 0x34
 _CLEARS_FIELD = (72, 73)  # relocation types that put no address in place
@@ -39,21 +42,32 @@ class Problem(NamedTuple):
 
 class _File:
     def __init__(self, path: Path) -> None:
+        self.path = path
         self.elf = ELFFile(io.BytesIO(data := path.read_bytes()))
         self.sections = [s for s in self.elf.iter_sections() if "merc." not in s.name]
         self.data = [data[s["sh_offset"] : s["sh_offset"] + s["sh_size"]] for s in self.sections]
         table: Any = self.elf.get_section_by_name(".symtab")
         self.symbols = list(table.iter_symbols())
         others = table.data()[5::24] if self.elf.elfclass == 64 else table.data()[13::16]
-        self.kernels = {s["st_shndx"] for s, other in zip(self.symbols, others, strict=True) if other & 0x10}
+        self.kernels = {
+            s["st_shndx"] for s, other in zip(self.symbols, others, strict=True) if other & 0x10
+        }
         _, *parts = re.split(r"Function : (.*)\n", run("cuobjdump", "-sass", path).stdout)
         texts = {
-            name: {int(a, 16): " ".join(t.replace(".reuse", "").split()) for a, t in _INSTRUCTION.findall(body)}
+            name: {
+                int(a, 16): " ".join(t.replace(".reuse", "").split())
+                for a, t in _INSTRUCTION.findall(body)
+            }
             for name, body in zip(parts[::2], parts[1::2], strict=True)
         }
-        self.code = {i: texts[s.name[6:]] for i, s in enumerate(self.sections) if s.name.startswith(".text.")}
+        self.code = {
+            i: texts[s.name[6:]] for i, s in enumerate(self.sections) if s.name.startswith(".text.")
+        }
         self.relocations = [
-            (s["sh_info"], r) for s in self.sections if hasattr(s, "iter_relocations") for r in s.iter_relocations()
+            (s["sh_info"], r)
+            for s in self.sections
+            if hasattr(s, "iter_relocations")
+            for r in s.iter_relocations()
         ]
 
     def pointee(self, section: int, relocation: Any) -> tuple[Any, int]:
@@ -73,7 +87,9 @@ class _Check:
 
     def site(self, section: Any, address: int) -> int:
         """Where the instruction from an address has to be."""
-        return address + 16 * (address // 16 // self.every + 1) if section in self.kernels else address
+        return (
+            address + 16 * (address // 16 // self.every + 1) if section in self.kernels else address
+        )
 
     def arrival(self, section: Any, address: int) -> int:
         """Where a jump to it has to go: to the NOP in front of it, if there is one."""
@@ -114,11 +130,16 @@ class _Check:
         old, new = self.old.code[section], dict(self.new.code[section])
         relocated = {r["r_offset"] // 16 * 16 for s, r in self.old.relocations if s == section}
         for address, text in old.items():
-            kind, value = ("instruction", None) if address in relocated else self._expected(section, address)
+            kind, value = (
+                ("instruction", None) if address in relocated else self._expected(section, address)
+            )
             wanted = [text] if value is None else [_LAST_NUMBER.sub(hex(v), text) for v in value]
             found = new.pop(self.site(section, address), None)
             if found not in wanted:
-                yield Problem(kind, f"{self.old.sections[section].name}: `{text}` at {address:#x} became `{found}`")
+                yield Problem(
+                    kind,
+                    f"{self.old.sections[section].name}: `{text}` at {address:#x} became `{found}`",
+                )
         if set(new.values()) - {"NOP"}:
             yield Problem("instruction", "something other than NOPs was added")
 
@@ -137,7 +158,9 @@ class _Check:
             return "branch", [self.arrival(section, target), *rejoins]
         if match := _MOVE.fullmatch(text):
             value = int(match[3], 16)
-            if 0 < value - address <= 16 * _RETURN_ADDRESS_REACH and self._is_next_call(code, address, value - 16):
+            if 0 < value - address <= 16 * _RETURN_ADDRESS_REACH and self._is_next_call(
+                code, address, value - 16
+            ):
                 return "return point", [self.behind(section, value)]
             if 0 < address - value <= 16 * 16 and re.match(r"LEPC R\d+$", code.get(value, "")):
                 return "program counter", [self.site(section, value)]
@@ -151,9 +174,16 @@ class _Check:
     def _tables(self) -> dict[int, bytes]:
         """What each kernel's own constant bank has to hold."""
         expected = {}
-        infos = {s["sh_info"]: self.old.data[i] for i, s in enumerate(self.old.sections) if s.name.startswith(".nv.info.")}
+        infos = {
+            s["sh_info"]: self.old.data[i]
+            for i, s in enumerate(self.old.sections)
+            if s.name.startswith(".nv.info.")
+        }
         for index, section in enumerate(self.old.sections):
-            if not section.name.startswith(".nv.constant2.") or (code := section["sh_info"]) not in self.kernels:
+            if (
+                not section.name.startswith(".nv.constant2.")
+                or (code := section["sh_info"]) not in self.kernels
+            ):
                 continue
             tables = [("I", targets) for _, targets in _branch_targets(infos[code])]
             if any(re.search(r"CALL\.REL\S* U?R", text) for text in self.old.code[code].values()):
@@ -162,9 +192,13 @@ class _Check:
             bank = bytearray(self.old.data[index])
             for width, targets in tables:
                 layout = struct.Struct(f"<{len(targets)}{width}")
-                for match in re.finditer(b"(?=%s)" % re.escape(layout.pack(*targets)), self.old.data[index]):
+                for match in re.finditer(
+                    b"(?=%s)" % re.escape(layout.pack(*targets)), self.old.data[index]
+                ):
                     if match.start() % 4 == 0:
-                        layout.pack_into(bank, match.start(), *(self.arrival(code, t) for t in targets))
+                        layout.pack_into(
+                            bank, match.start(), *(self.arrival(code, t) for t in targets)
+                        )
             expected[index] = bytes(bank)
         return expected
 
@@ -180,29 +214,45 @@ class _Check:
             elif key == _BRANCH_TARGETS:
                 for at, targets in _elements(words):
                     expected[at] = self.site(section, words[at])
-                    expected[at + 3 : at + 3 + len(targets)] = [self.arrival(section, t) for t in targets]
+                    expected[at + 3 : at + 3 + len(targets)] = [
+                        self.arrival(section, t) for t in targets
+                    ]
             if expected != found:
                 yield Problem("attribute", f"record {key:#x} of section {section}")
 
     def _symbols(self) -> Iterator[Problem]:
         for old, new in zip(self.old.symbols, self.new.symbols, strict=True):
-            ends = [self.arrival(old["st_shndx"], old["st_value"] + size) for size in (0, old["st_size"])]
+            ends = [
+                self.arrival(old["st_shndx"], old["st_value"] + size)
+                for size in (0, old["st_size"])
+            ]
             if ends != [new["st_value"], new["st_value"] + new["st_size"]] or old.name != new.name:
                 yield Problem("symbol", old.name)
 
     def _relocations(self) -> Iterator[Problem]:
-        for (section, old), (_, new) in zip(self.old.relocations, self.new.relocations, strict=True):
+        for (section, old), (_, new) in zip(
+            self.old.relocations, self.new.relocations, strict=True
+        ):
             in_debug = self.old.sections[section].name in _DEBUG
             if not in_debug and new["r_offset"] != self.site(section, old["r_offset"]):
                 yield Problem("relocation", f"the one at {old['r_offset']:#x} of section {section}")
             elif old["r_info_type"] not in _CLEARS_FIELD:
                 code, address = self.old.pointee(section, old)
-                returns = section in self.old.code and "CALL" in self.old.code.get(code, {}).get(address - 16, "")
-                if self.new.pointee(section, new) != (code, (self.behind if returns else self.arrival)(code, address)):
+                returns = section in self.old.code and "CALL" in self.old.code.get(code, {}).get(
+                    address - 16, ""
+                )
+                if self.new.pointee(section, new) != (
+                    code,
+                    (self.behind if returns else self.arrival)(code, address),
+                ):
                     yield Problem("addend", f"the one at {old['r_offset']:#x} of section {section}")
 
-    def _debug(self, kind: str, name: str, read: Callable[[bytes, int], Iterator[tuple[int, list[Any]]]]) -> Iterator[Problem]:
-        index = next((i for i, section in enumerate(self.old.sections) if section.name == name), None)
+    def _debug(
+        self, kind: str, name: str, read: Callable[[_File, bytes], Iterator[tuple[int, list[Any]]]]
+    ) -> Iterator[Problem]:
+        index = next(
+            (i for i, section in enumerate(self.old.sections) if section.name == name), None
+        )
         if index is None:
             return
         tables = []
@@ -210,19 +260,26 @@ class _Check:
             starts = sorted(
                 (r["r_offset"], file.pointee(index, r))
                 for s, r in file.relocations
-                if s == index and r["r_info_type"] not in _CLEARS_FIELD
+                if s == index
+                and r["r_info_type"] not in _CLEARS_FIELD
+                and file.pointee(index, r)[0] != index
             )
             runs = []
-            for offset, rows in read(file.data[index], file.elf.elfclass // 8):
+            for offset, rows in read(file, file.data[index]):
                 section, base = starts[bisect_left(starts, (offset,))][1]
                 runs.append((section, [((base + at) % (1 << 32), fact) for at, fact in rows]))
+            if starts and not runs:
+                raise RuntimeError(f"nothing could be read from {name}")
             tables.append(runs)
         for (section, old), (_, new) in zip(*tables, strict=True):
             allowed = [
-                [(self.arrival(section, at), fact)] + [(self.behind(section, at), fact)] * (kind == "frame")
+                [(self.arrival(section, at), fact)]
+                + [(self.behind(section, at), fact)] * (kind == "frame")
                 for at, fact in old
             ]
-            if len(old) != len(new) or any(row not in ok for row, ok in zip(new, allowed, strict=True)):
+            if len(old) != len(new) or any(
+                row not in ok for row, ok in zip(new, allowed, strict=True)
+            ):
                 yield Problem(kind, f"{name} of section {section}")
 
 
@@ -231,7 +288,10 @@ def _records(data: bytes) -> Iterator[tuple[int, list[int]]]:
     while position < len(data):
         layout, key, value = struct.unpack_from("<BBH", data, position)
         position += 4
-        yield key, list(struct.unpack_from(f"<{value // 4}I", data, position)) if layout == 4 else [value]
+        yield (
+            key,
+            list(struct.unpack_from(f"<{value // 4}I", data, position)) if layout == 4 else [value],
+        )
         position += value * (layout == 4)
 
 
@@ -243,26 +303,37 @@ def _elements(words: list[int]) -> Iterator[tuple[int, list[int]]]:
 
 
 def _branch_targets(info: bytes) -> list[tuple[int, list[int]]]:
-    return [item for key, words in _records(info) if key == _BRANCH_TARGETS for item in _elements(words)]
+    return [
+        item for key, words in _records(info) if key == _BRANCH_TARGETS for item in _elements(words)
+    ]
 
 
-def _frame_rows(data: bytes, width: int) -> Iterator[tuple[int, list[Any]]]:
-    """For each frame: an offset just before its relocation, and its addresses from its start."""
-    structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=width)
-    for entry in CallFrameInfo(io.BytesIO(data), len(data), 0, structs).get_entries():
-        if isinstance(entry, FDE):
-            rows, at = [(0, "start"), (entry["address_range"], "end")], 0
-            for instruction in entry.instructions:
-                if instruction.opcode in (2, 3, 4):
-                    at += instruction.args[0] * entry.cie["code_alignment_factor"]
-                    rows.append((at, "advance"))
-                else:
-                    rows.append((at, f"{instruction.opcode} {instruction.args}"))
-            yield entry.offset, rows
+def _frame_rows(file: _File, _: bytes) -> Iterator[tuple[int, list[Any]]]:
+    """For each frame: an offset just before its relocation, and its addresses from its start.
+
+    pyelftools cannot read these 64-bit entries, so they come from cuobjdump.
+    """
+    dump = run("cuobjdump", "-elf", file.path).stdout.partition("\n.section .debug_frame\n")[2]
+    offset = 0
+    for entry in re.split(r" Debug Frame (?=Common|Description)", dump.partition("\n.section")[0])[
+        1:
+    ]:
+        numbers = {
+            name: int(value, 0)
+            for name, value in re.findall(r"  (length|address_range): +(\w+)", entry)
+        }
+        if entry.startswith("Description"):
+            rows, at = [(0, "start"), (numbers["address_range"], "end")], 0
+            for rule, delta in re.findall(r"  (DW_CFA_advance_loc4 delta (-?\d+)|DW_CFA.*)", entry):
+                at += 4 * int(delta or 0)
+                rows.append((at, "advance" if delta else rule))
+            yield offset, rows
+        offset += numbers["length"] + (12 if file.elf.elfclass == 64 else 4)
 
 
-def _line_rows(data: bytes, width: int) -> Iterator[tuple[int, list[Any]]]:
+def _line_rows(file: _File, data: bytes) -> Iterator[tuple[int, list[Any]]]:
     """The same for each sequence of lines."""
+    width = file.elf.elfclass // 8
     structs = DWARFStructs(little_endian=True, dwarf_format=32, address_size=width)
     stream, position = io.BytesIO(data), 0
     while position < len(data):

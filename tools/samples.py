@@ -13,7 +13,9 @@ WITH_LINES = ["hidden_addresses", "reduce"]
 RELOCATABLE = {"hidden_addresses": ["sm_80", "sm_90"], "pointers": ["sm_90"]}
 
 
-def compile_cubin(source: Path, arch: str, output: Path, *, lines: bool = False, rdc: bool = False) -> None:
+def compile_cubin(
+    source: Path, arch: str, output: Path, *, lines: bool = False, rdc: bool = False
+) -> None:
     """Goes through PTX, to take the folder of the source out of the line table."""
     with tempfile.TemporaryDirectory() as folder:
         ptx = Path(folder, f"{source.stem}.ptx")
@@ -30,7 +32,9 @@ def main() -> None:
         for arch in TARGETS:
             compile_cubin(source, arch, source.with_suffix(f".{arch}.cubin"), lines=lines)
         for arch in RELOCATABLE.get(source.stem, []):
-            compile_cubin(source, arch, source.with_suffix(f".{arch}.rdc.cubin"), lines=lines, rdc=True)
+            compile_cubin(
+                source, arch, source.with_suffix(f".{arch}.rdc.cubin"), lines=lines, rdc=True
+            )
     wide = (SAMPLES / "legacy.ptx").read_text()
     for bits in ("32", "64"):
         text = wide.replace("64", bits)

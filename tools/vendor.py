@@ -26,11 +26,17 @@ def tool(name: str) -> Path:
     return path
 
 
-def run(name: str | Path, *arguments: object, check: bool = True) -> subprocess.CompletedProcess[str]:
+def run(
+    name: str | Path, *arguments: object, check: bool = True
+) -> subprocess.CompletedProcess[str]:
     program = name if isinstance(name, Path) else tool(name)
     environment = os.environ | {"NVDISASM_PATH": str(tool("nvdisasm").parent)}
     result = subprocess.run(
-        [program, *map(str, arguments)], capture_output=True, text=True, timeout=900, env=environment
+        [program, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        timeout=900,
+        env=environment,
     )
     if check and result.returncode:
         raise RuntimeError(f"{program.name} failed: {result.stderr[:2000]}")

@@ -37,7 +37,9 @@ def align(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Pair]:
     return pairs
 
 
-def _advance(old: Sequence[Hashable], new: Sequence[Hashable], x: int, y: int, pairs: list[Pair]) -> tuple[int, int]:
+def _advance(
+    old: Sequence[Hashable], new: Sequence[Hashable], x: int, y: int, pairs: list[Pair]
+) -> tuple[int, int]:
     def slide(x: int, y: int, before: Path | None) -> Path:
         run = 0
         while x + run < len(old) and y + run < len(new) and old[x + run] == new[y + run]:

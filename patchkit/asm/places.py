@@ -51,6 +51,10 @@ def assemble_linked(
         instruction.link = Link(place, addressing)
     elif addressing is Addressing.TARGET:
         if text[0] == ".":
-            raise AssemblyError("this word has a branch target: write it as text, so that it can follow the code")
-        instruction.link = Link(code.label_at(isa.read_address(word, 0, addressing) or 0), addressing)
+            raise AssemblyError(
+                "this word has a branch target: write it as text, so that it can follow the code"
+            )
+        instruction.link = Link(
+            code.label_at(isa.read_address(word, 0, addressing) or 0), addressing
+        )
     return instruction

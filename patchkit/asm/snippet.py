@@ -34,7 +34,9 @@ class Names:
             self.registers[name] = self._pick(width or 1)
         group = self.registers[name]
         if width not in (0, len(group)) or part >= len(group):
-            raise AssemblyError(f"{match[0]} does not fit %{name}:{len(group)}, as it was first used")
+            raise AssemblyError(
+                f"{match[0]} does not fit %{name}:{len(group)}, as it was first used"
+            )
         return group[part]
 
 

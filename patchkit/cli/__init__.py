@@ -16,7 +16,9 @@ class _Verbs(click.Group):
         return VERBS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in VERBS else None
+        return (
+            importlib.import_module(f"{__name__}.{cmd_name}").command if cmd_name in VERBS else None
+        )
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

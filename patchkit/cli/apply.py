@@ -11,7 +11,9 @@ from patchkit.recipe import OptionError, Recipe
 @options.output
 @options.kernels
 @click.option("--arch", metavar="ARCH", help="Refuse unless the code is for this target.")
-@click.option("--set", "settings", multiple=True, metavar="NAME=VALUE", help="An option of the recipe.")
+@click.option(
+    "--set", "settings", multiple=True, metavar="NAME=VALUE", help="An option of the recipe."
+)
 @options.schedule
 @options.dry_run
 def command(
@@ -33,14 +35,18 @@ def command(
     recipe = Recipe(recipe_name)
     try:
         pairs = (setting.split("=", 1) for setting in settings)
-        values = recipe.convert({name.strip().replace("-", "_"): text.strip() for name, text in pairs})
+        values = recipe.convert(
+            {name.strip().replace("-", "_"): text.strip() for name, text in pairs}
+        )
     except OptionError as error:
         raise click.UsageError(str(error)) from None
     binary = load(source)
     if arch:
         binary.require_arch(arch)
     skipped = recipe.apply(binary.select(*patterns) if patterns else binary.kernels, **values)
-    report = binary.build(schedule=schedule)[1] if dry_run else binary.save(output, schedule=schedule)
+    report = (
+        binary.build(schedule=schedule)[1] if dry_run else binary.save(output, schedule=schedule)
+    )
     report.skipped = skipped
     click.echo(report)
     click.echo("Dry run: nothing was written." if dry_run else f"Wrote {output}")

@@ -18,5 +18,7 @@ def command(listing: str, source: str, output: str, schedule: str, dry_run: bool
     binary, text = load(source), read_text(listing)
     with context(listing):
         apply_listing(binary, text)
-    click.echo(binary.build(schedule=schedule)[1] if dry_run else binary.save(output, schedule=schedule))
+    click.echo(
+        binary.build(schedule=schedule)[1] if dry_run else binary.save(output, schedule=schedule)
+    )
     click.echo("Dry run: nothing was written." if dry_run else f"Wrote {output}")

@@ -15,7 +15,9 @@ from patchkit.listing.writer import listing
 def command(source: str, patterns: tuple[str, ...], output: str | None) -> None:
     """Print a listing that can be edited and given to `asm`."""
     binary = load(source)
-    chunks = (text.encode() for text in listing(binary, binary.select(*patterns) if patterns else None))
+    chunks = (
+        text.encode() for text in listing(binary, binary.select(*patterns) if patterns else None)
+    )
     if not output:
         click.get_binary_stream("stdout").writelines(chunks)
     elif os.path.exists(output) and os.path.samefile(source, output):

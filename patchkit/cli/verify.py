@@ -18,6 +18,8 @@ def command(source: str, oracle: bool) -> None:
     for line in (*(f"note: {note}" for note in notes), *problems):
         click.echo(line)
     if problems:
-        raise click.ClickException(f"{source}: {len(problems)} problem{'s' * (len(problems) > 1)} found")
+        raise click.ClickException(
+            f"{source}: {len(problems)} problem{'s' * (len(problems) > 1)} found"
+        )
     checked = "structure, references and resources" + ", and cuobjdump agrees" * oracle
     click.echo(f"{source}: OK ({checked})")

@@ -112,9 +112,15 @@ class Encoder:
         self._candidates = Memo(self._by_preference)
 
     def _by_preference(self, mnemonic: str) -> list[Form]:
-        """The compiler's own choice first, then general forms before their special cases."""
+        """The compiler's own choice first, then general forms before their special cases.
+
+        A form with a hidden register prints like one without it, and is the one that is meant.
+        """
         forms = self._table.forms(mnemonic)
-        return sorted(forms, key=lambda form: ("compiled" not in form.flags, form.mask.bit_count()))
+        return sorted(
+            forms,
+            key=lambda form: ("compiled" not in form.flags, not form.hidden, form.mask.bit_count()),
+        )
 
     def plans(self, tokens: list[str]) -> list[Plan]:
         shapes = tuple(map(_SKELETONS.__getitem__, tokens))
@@ -130,21 +136,31 @@ class Encoder:
     def encode(self, text: str, address: int = 0) -> tuple[Form, int]:
         """The form and the word for one instruction, without its control bits."""
         tokens = text.split()
-        refusal = None
-        if "#" not in text:
-            for plan in self.plans(tokens):
-                try:
-                    word = plan.encode(tokens, address)
-                    if "limited" in plan.form.flags and not self._table.find(word):
-                        raise AssemblyError("these operands do not go with these modifiers")
-                    return plan.form, word
-                except AssemblyError as error:
-                    refusal = refusal or error
-        if refusal:
-            raise refusal
+        plans = self.plans(tokens) if "#" not in text else []
+        if len(plans) == 1 and "limited" not in plans[0].form.flags:
+            return plans[0].form, plans[0].encode(tokens, address)
+        if plans:
+            return self._best(plans, tokens, address)
         if (tidy := _MINUS_OFFSET.sub("+-", text)) != text:
             return self.encode(tidy, address)
         raise no_such_form(self._table, self._name, _mnemonic(text), text)
+
+    def _best(self, plans: list[Plan], tokens: list[str], address: int) -> tuple[Form, int]:
+        """The first plan whose word reads back as its own form, or else as any form."""
+        refusals, fallbacks = [], []
+        for plan in plans:
+            try:
+                word = plan.encode(tokens, address)
+            except AssemblyError as error:
+                refusals.append(error)
+                continue
+            if (form := self._table.find(word)) is plan.form:
+                return form, word
+            fallbacks += [(form, word)] if form else []
+            refusals.append(AssemblyError("these operands do not go with these modifiers"))
+        if fallbacks:
+            return fallbacks[0]
+        raise refusals[0]
 
 
 def _mnemonic(text: str) -> str:

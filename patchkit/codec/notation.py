@@ -8,9 +8,9 @@ from patchkit.codec.form import Form
 from patchkit.codec.pieces import Choice, Field, Omissible, Piece, RegisterFile
 from patchkit.memo import Memo
 
-_LAYOUT = re.compile(r"\$\{?(\w+)\}?")
+_LAYOUT = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _PIECE = re.compile(r"<unless (.*?)>(.*?)<end>|<(.*?)>|([^<]+)")
-_MNEMONIC = re.compile(r"(?:^| |<end>)([A-Z]\w*)")
+_MNEMONIC = re.compile(r"(?:^| |<end>)([A-Z_]\w*)")
 _ALWAYS = Bits(())
 
 
@@ -41,7 +41,7 @@ class Notation:
         return Form(mnemonic, mask, match, pieces, hidden=hidden, fill=fill, flags=frozenset(flags))
 
     def expand(self, text: str) -> str:
-        return _LAYOUT.sub(lambda name: self.expand(self._layouts[name[1]]), text)
+        return _LAYOUT.sub(lambda name: self.expand(self._layouts[name[1] or name[2]]), text)
 
     def _template(self, text: str) -> tuple[Piece, ...]:
         return tuple(self._pieces[match[0]] for match in _PIECE.finditer(text))

@@ -45,7 +45,13 @@ def frames(data: bytes, address_size: int) -> Iterator[Frame]:
             step = max(leb128.read(data, position + 2)[0], 1)
         elif position + 2 * address_size <= unit.end:
             size = data[position + address_size : position + 2 * address_size]
-            yield Frame(unit, int.from_bytes(pointer, "little"), step, position, int.from_bytes(size, "little"))
+            yield Frame(
+                unit,
+                int.from_bytes(pointer, "little"),
+                step,
+                position,
+                int.from_bytes(size, "little"),
+            )
 
 
 def advances(data: bytes, frame: Frame, address_size: int) -> Iterator[Advance]:
@@ -57,7 +63,9 @@ def advances(data: bytes, frame: Frame, address_size: int) -> Iterator[Advance]:
             yield Advance(start, position, low * frame.step)
         elif not kind and low in _ADVANCE_WIDTHS:
             position += _ADVANCE_WIDTHS[low]
-            yield Advance(start, position, int.from_bytes(data[start + 1 : position], "little") * frame.step)
+            yield Advance(
+                start, position, int.from_bytes(data[start + 1 : position], "little") * frame.step
+            )
         elif not kind and low not in _OPERANDS:
             raise FormatError(f"opcode {low:#x} of the frame table is not understood")
         else:

@@ -92,7 +92,9 @@ class Image:
         (first,) = self._records(record, header.sections_offset, 1, "the section table")
         count = header.section_count or first.size
         headers = self._records(record, header.sections_offset, count, "the section table")
-        self.names_index = first.link if header.names_index == schema.SHN_XINDEX else header.names_index
+        self.names_index = (
+            first.link if header.names_index == schema.SHN_XINDEX else header.names_index
+        )
         if self.names_index >= count:
             raise FormatError("the table of section names is missing")
         sections = []

@@ -7,7 +7,18 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from construct import Bytes, BytesInteger, ConstructError, If, Int8sl, Int8ul, Int16ul, Struct, Tell, this
+from construct import (
+    Bytes,
+    BytesInteger,
+    ConstructError,
+    If,
+    Int8sl,
+    Int8ul,
+    Int16ul,
+    Struct,
+    Tell,
+    this,
+)
 
 from patchkit.elf import leb128
 from patchkit.elf.units import Unit, units
@@ -102,7 +113,9 @@ def _run(data: bytes, unit: Unit, header: Any) -> Iterator[Sequence]:
             advance = (255 - header.opcode_base) // header.line_range
         elif opcode == FIXED_ADVANCE_PC:
             position += 2
-            row = row._replace(offset=row.offset + int.from_bytes(data[at + 1 : position], "little"))
+            row = row._replace(
+                offset=row.offset + int.from_bytes(data[at + 1 : position], "little")
+            )
         else:
             value = 0
             for _ in range(header.argument_counts[opcode - 1]):
@@ -169,7 +182,9 @@ def follow(rows: list[Row], origins: Iterable[tuple[int, int]]) -> list[Row]:
         for link in reversed(chain):
             row = rows[link - 1]
             extras = b"" if link in numbers else row.extras
-            result.append(row._replace(offset=offset, caller=numbers.get(row.caller, 0), extras=extras))
+            result.append(
+                row._replace(offset=offset, caller=numbers.get(row.caller, 0), extras=extras)
+            )
             numbers[link] = len(result)
 
     current = 0

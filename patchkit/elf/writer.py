@@ -154,7 +154,10 @@ def _renumber(revision: Revision) -> list[int]:
 
 
 def _relink(entry: SectionHeader, numbers: list[int]) -> SectionHeader:
-    names_section = entry.flags & schema.SHF_INFO_LINK or entry.type in (SectionType.REL, SectionType.RELA)
+    names_section = entry.flags & schema.SHF_INFO_LINK or entry.type in (
+        SectionType.REL,
+        SectionType.RELA,
+    )
     link = numbers[entry.link] if entry.link < len(numbers) else entry.link
     info = numbers[entry.info] if names_section and entry.info < len(numbers) else entry.info
     return entry._replace(link=link, info=info)

@@ -20,7 +20,11 @@ class Schedule(NamedTuple):
 
 class Layout:
     def __init__(
-        self, code: Code, isa: InstructionSet, schedule: Schedule, padding: Callable[[int], list[int]]
+        self,
+        code: Code,
+        isa: InstructionSet,
+        schedule: Schedule,
+        padding: Callable[[int], list[int]],
     ) -> None:
         self._code, self._isa = code, isa
         self.addresses: dict[Node, int] = {}
@@ -40,7 +44,9 @@ class Layout:
                 surroundings = node.address
                 self._arrivals.setdefault(node.address, address)
             if isinstance(node, Instruction):
-                self.origins.append((address, surroundings if node.address is None else node.address))
+                self.origins.append(
+                    (address, surroundings if node.address is None else node.address)
+                )
                 for word in schedule.fillers.get(node, ()):
                     words.append(word)
                     address += isa.size(word)
@@ -74,7 +80,9 @@ class Layout:
             return self.addresses[place]
         instruction = self._survivor(place.instruction)
         if instruction:
-            return self.addresses[instruction] + self._isa.size(instruction.word) * (place.side is Side.AFTER)
+            return self.addresses[instruction] + self._isa.size(instruction.word) * (
+                place.side is Side.AFTER
+            )
         if place.instruction not in self._code.gaps:
             raise EditError("it names an instruction that was removed")
         return self.addresses[self._code.gaps[place.instruction]]

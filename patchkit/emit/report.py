@@ -35,9 +35,13 @@ class KernelReport:
             "waiting NOPs added": self.fillers,
         }
         lines = [", ".join(f"{count} {what}" for what, count in counts.items() if count)]
-        lines.append(", ".join(f"{what} {old} -> {new}" for what, (old, new) in self.resources.items()))
+        lines.append(
+            ", ".join(f"{what} {old} -> {new}" for what, (old, new) in self.resources.items())
+        )
         if self.followed:
-            lines.append("addresses rewritten: " + ", ".join(f"{n} {k}" for k, n in self.followed.items()))
+            lines.append(
+                "addresses rewritten: " + ", ".join(f"{n} {k}" for k, n in self.followed.items())
+            )
         return [line for line in lines + self.notes if line]
 
 

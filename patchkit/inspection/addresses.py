@@ -36,12 +36,16 @@ def held_addresses(routine: CubinRoutine) -> Iterator[Held]:
         yield Held("symbol", symbol.name, symbol.value)
         yield Held("symbol end", symbol.name, symbol.value + symbol.size)
     for relocation in function.relocations:
-        yield Held("relocated", relocation_type(relocation.type).name, relocation.offset // SIZE * SIZE)
+        yield Held(
+            "relocated", relocation_type(relocation.type).name, relocation.offset // SIZE * SIZE
+        )
     for relocation in cubin.relocations_to[function.section.index]:
         addend = addend_of(cubin.image, relocation)
         if addend is not None and relocation_type(relocation.type).operand:
             holder = cubin.image.section(relocation.table.header.info).name
-            yield Held("relocation", f"{holder}+{relocation.offset:#x}", relocation.symbol.value + addend)
+            yield Held(
+                "relocation", f"{holder}+{relocation.offset:#x}", relocation.symbol.value + addend
+            )
 
 
 def debug_extents(cubin: Cubin) -> Iterator[tuple[int, Held]]:
@@ -51,10 +55,16 @@ def debug_extents(cubin: Cubin) -> Iterator[tuple[int, Held]]:
         if section.name in LINE_TABLES:
             kind, found = "lines end", {s.address_at: s.size for s in lines.sequences(section.data)}
         elif section.name == FRAME_TABLE:
-            kind, found = "frame end", {f.address_at: f.size for f in frames.frames(section.data, width)}
+            kind, found = (
+                "frame end",
+                {f.address_at: f.size for f in frames.frames(section.data, width)},
+            )
         else:
             continue
         for relocation, start in address_relocations(cubin, section):
             if found.get(relocation.offset, -1) >= 0:
                 holder = f"{section.name}+{relocation.offset:#x}"
-                yield relocation.symbol.section, Held(kind, holder, start + found[relocation.offset])
+                yield (
+                    relocation.symbol.section,
+                    Held(kind, holder, start + found[relocation.offset]),
+                )

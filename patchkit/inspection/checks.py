@@ -55,7 +55,9 @@ def _structure(cubin: Cubin) -> Iterator[str]:
             yield f"section {name} is not aligned to {header.alignment} bytes"
         if header.type in (SHT_INFO, SHT_COMPAT):
             cubin.attributes(section)
-    solid = sorted({(s.header.offset, s.header.offset + s.file_size) for s in image.sections if s.file_size})
+    solid = sorted(
+        {(s.header.offset, s.header.offset + s.file_size) for s in image.sections if s.file_size}
+    )
     for (_, end), (start, later_end) in zip(solid, solid[1:], strict=False):
         if start < end < later_end:
             yield f"two sections overlap in part, at {start:#x}"
@@ -118,8 +120,13 @@ def _resources(function: Function, text: Text) -> Iterator[str]:
     copies = {function.section.header.info >> REGISTERS_SHIFT, function.recorded_registers} - {0}
     if len(copies) > 1:
         yield f"its two register counts differ: {min(copies)} and {max(copies)}"
-    numbered = [op for op in operations if op.opcode == "BAR" and " 0x" in op.spelling.partition(",")[0]]
-    needed, declared_barriers = resources.barriers_needed(numbered), resources.barriers_declared(function)
+    numbered = [
+        op for op in operations if op.opcode == "BAR" and " 0x" in op.spelling.partition(",")[0]
+    ]
+    needed, declared_barriers = (
+        resources.barriers_needed(numbered),
+        resources.barriers_declared(function),
+    )
     if function.is_kernel and needed > declared_barriers:
         yield f"it uses barrier {needed - 1}, but declares {declared_barriers} barriers"
     for bound in entries_of(function.attributes, "REQNTID"):

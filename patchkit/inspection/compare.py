@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from patchkit.analysis.alignment import align
 from patchkit.asm.places import name_of
 from patchkit.binary import Binary
 from patchkit.emit.report import printable
 from patchkit.errors import PatchkitError
-from patchkit.analysis.alignment import align
 from patchkit.inspection.contents import attribute_value
 from patchkit.inspection.tables import show
 from patchkit.nvidia.control import REUSE, SCHEDULE
@@ -86,7 +86,10 @@ class _View:
             self.places[index] = [place]
         for index, targets in routine.references.jumps.items():
             self.places.setdefault(index, []).extend(map(Place, targets))
-        self.symbols = {r.offset // SIZE: (relocation_type(r.type).name, r.symbol.name) for r in routine.function.relocations}
+        self.symbols = {
+            r.offset // SIZE: (relocation_type(r.type).name, r.symbol.name)
+            for r in routine.function.relocations
+        }
         # The padding at the end comes and goes with the size.
         while len(self.words) > 1 and self.isa.operation(self.words[-1]).opcode == "NOP":
             self.words.pop()
@@ -101,25 +104,36 @@ def _kernel(first: CubinRoutine, second: CubinRoutine) -> Iterator[str]:
     for name in before | after:
         if before.get(name) != after.get(name):
             yield f"  {name}: {before.get(name, 'absent')} -> {after.get(name, 'absent')}"
-    if first.function.section.data != second.function.section.data or first.references.jumps != second.references.jumps:
+    if (
+        first.function.section.data != second.function.section.data
+        or first.references.jumps != second.references.jumps
+    ):
         yield from _hunks(_View(first), _View(second))
 
 
 def _facts(routine: CubinRoutine) -> dict[str, str]:
     function = routine.function
-    facts = {"registers": str(function.registers), "section flags": hex(function.section.header.flags)}
+    facts = {
+        "registers": str(function.registers),
+        "section flags": hex(function.section.header.flags),
+    }
     for attribute in function.attributes:
         if attribute.kind and attribute.kind.having("site"):
             value = f"{len(attribute.entries or ())} listed"
         else:
-            value = show("", attribute_value(function.cubin, attribute)).replace("\n", "; ") or "present"
+            value = (
+                show("", attribute_value(function.cubin, attribute)).replace("\n", "; ")
+                or "present"
+            )
         known = facts.get(attribute.full_name)
         facts[attribute.full_name] = f"{known}; {value}" if known else value
     return facts
 
 
 def _hunks(old: _View, new: _View) -> Iterator[str]:
-    pairs = align([word & ~_CONTROL for word in old.words], [word & ~_CONTROL for word in new.words])
+    pairs = align(
+        [word & ~_CONTROL for word in old.words], [word & ~_CONTROL for word in new.words]
+    )
     # How many paired instructions lie before each index: places that agree on it are the same.
     ranks: tuple[dict[int, int], dict[int, int]] = ({}, {})
     count = 0
@@ -143,6 +157,10 @@ def _hunks(old: _View, new: _View) -> Iterator[str]:
         if row in shown and row - 1 not in shown:
             yield "  ..."
         if row in changed:
-            yield from (view.line(sign, i) for sign, view, i in (("-", old, a), ("+", new, b)) if i is not None)
+            yield from (
+                view.line(sign, i)
+                for sign, view, i in (("-", old, a), ("+", new, b))
+                if i is not None
+            )
         elif row in shown and b is not None:
             yield new.line(" ", b)

@@ -21,7 +21,10 @@ Routines = list[CubinRoutine]
 FORMAT_VERSION = 1
 _SYMBOL_TYPES = {0: "NOTYPE", 1: "OBJECT", 2: "FUNC", 3: "SECTION", 4: "FILE", 13: "CUDA_OBJECT"}
 _BINDINGS = {0: "LOCAL", 1: "GLOBAL", 2: "WEAK"}
-_SECTION_TYPES = {kind.value: kind.name for kind in SectionType} | {SHT_INFO: "CUDA_INFO", SHT_COMPAT: "CUDA_COMPAT"}
+_SECTION_TYPES = {kind.value: kind.name for kind in SectionType} | {
+    SHT_INFO: "CUDA_INFO",
+    SHT_COMPAT: "CUDA_COMPAT",
+}
 
 
 def contents(binary: Binary, parts: Sequence[str], patterns: Sequence[str] = ()) -> dict[str, Any]:
@@ -96,7 +99,12 @@ def _sections(binary: Binary, _: Routines) -> Iterator[Row]:
         header = section.header
         fields = ("flags", "offset", "size", "link", "info", "alignment")
         kind = _SECTION_TYPES.get(header.type, hex(header.type))
-        yield {"index": section.index, "type": kind, **{f: getattr(header, f) for f in fields}, "name": section.name}
+        yield {
+            "index": section.index,
+            "type": kind,
+            **{f: getattr(header, f) for f in fields},
+            "name": section.name,
+        }
 
 
 def _symbols(binary: Binary, _: Routines) -> Iterator[Row]:
@@ -129,18 +137,33 @@ def _banks(binary: Binary, routines: Routines) -> Iterator[Row]:
     others = _others(binary, routines)
     for section in binary.cubin.image.sections:
         if (bank := bank_number(section)) is not None and section.header.info not in others:
-            yield {"bank": bank, "size": section.header.size, "section": section.name, "data": section.data.hex()}
+            yield {
+                "bank": bank,
+                "size": section.header.size,
+                "section": section.name,
+                "data": section.data.hex(),
+            }
 
 
 def _constants(binary: Binary, _: Routines) -> Iterator[Row]:
     for name, constant in binary.constants.items():
         where = {"bank": constant.bank, "offset": constant.offset, "size": constant.size}
-        yield {**where, "name": name, "demangled": demangle(constant.name), "data": constant.data.hex()}
+        yield {
+            **where,
+            "name": name,
+            "demangled": demangle(constant.name),
+            "data": constant.data.hex(),
+        }
 
 
 def _notes(binary: Binary, _: Routines) -> Iterator[Row]:
     for note in binary.cubin.image.notes:
-        yield {"section": note.section.name, "owner": note.owner, "type": note.type, "value": describe_note(note)}
+        yield {
+            "section": note.section.name,
+            "owner": note.owner,
+            "type": note.type,
+            "value": describe_note(note),
+        }
 
 
 def _references(binary: Binary, routines: Routines) -> Iterator[Row]:

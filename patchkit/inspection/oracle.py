@@ -18,7 +18,9 @@ from patchkit.nvidia.sass import SIZE
 TIME_LIMIT = 900
 _SHOWN = 5
 _FUNCTION = re.compile(r"^\s*Function : (.*)$", re.MULTILINE)
-_INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/ +(.*?) *; */\* 0x(\w{16}) \*/\s+/\* 0x(\w{16}) \*/")
+_INSTRUCTION = re.compile(
+    r"/\*([0-9a-f]{4,})\*/ +(.*?) *; */\* 0x(\w{16}) \*/\s+/\* 0x(\w{16}) \*/"
+)
 
 
 def packaged_tool(name: str, package: str | None = None) -> Path | None:
@@ -33,7 +35,9 @@ def packaged_tool(name: str, package: str | None = None) -> Path | None:
 def _tool(name: str) -> Path:
     found = packaged_tool(name) or shutil.which(name)
     if not found:
-        raise PatchkitError(f"--oracle needs {name}: put it on PATH, or `pip install nvidia-cuda-{name}`")
+        raise PatchkitError(
+            f"--oracle needs {name}: put it on PATH, or `pip install nvidia-cuda-{name}`"
+        )
     return Path(found)
 
 
@@ -63,8 +67,14 @@ def oracle_findings(binary: Binary) -> Iterator[str]:
         listings.setdefault(name.strip(), []).append(body)
     for routine in binary.routines:
         bodies = listings.get(routine.name)
-        problems = list(_compare(routine.function, bodies.pop(0))) if bodies else ["cuobjdump does not list it"]
-        problems[_SHOWN:] = [f"and {len(problems) - _SHOWN} more differences"] * (len(problems) > _SHOWN)
+        problems = (
+            list(_compare(routine.function, bodies.pop(0)))
+            if bodies
+            else ["cuobjdump does not list it"]
+        )
+        problems[_SHOWN:] = [f"and {len(problems) - _SHOWN} more differences"] * (
+            len(problems) > _SHOWN
+        )
         yield from (f"{printable(routine.name)}: {problem}" for problem in problems)
 
 

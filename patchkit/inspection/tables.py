@@ -8,7 +8,9 @@ from patchkit.emit.report import printable
 from patchkit.names import demangle
 
 Row = dict[str, Any]
-_HEXADECIMAL = frozenset(["address", "addend", "flags", "id", "mask", "offset", "register", "targets"])
+_HEXADECIMAL = frozenset(
+    ["address", "addend", "flags", "id", "mask", "offset", "register", "targets"]
+)
 _GROUPED_BY = {"eiattr": "section", "refs": "kernel"}
 _DATA_SHOWN, _WRAP = 32, 72
 
@@ -22,7 +24,9 @@ def render(contents: dict[str, Any]) -> str:
             for name, group in groupby(rows, key=lambda row, key=key: row[key]):
                 members = list(group)
                 title = demangle(members[0]["kernel"]) if members[0]["kernel"] else name
-                shown = [{k: v for k, v in row.items() if k not in (key, "kernel")} for row in members]
+                shown = [
+                    {k: v for k, v in row.items() if k not in (key, "kernel")} for row in members
+                ]
                 blocks.append(_table(f"{part} of {printable(title)}", shown))
         else:
             blocks.append(_table(part, rows))
@@ -37,10 +41,16 @@ def _table(title: str, rows: list[Row]) -> str:
     widths = [max(len(line[column]) for line in cells) for column in range(len(keys) - 1)]
     lines = [f"{title}:"]
     for *first, last in cells:
-        head = "".join(f"  {cell:<{width}}" for cell, width in zip(first, widths, strict=True)) + "  "
+        head = (
+            "".join(f"  {cell:<{width}}" for cell, width in zip(first, widths, strict=True)) + "  "
+        )
         parts = last.split("\n")
         if keys[-1] == "value":
-            parts = [piece for part in parts for piece in textwrap.wrap(part, _WRAP, break_long_words=False)]
+            parts = [
+                piece
+                for part in parts
+                for piece in textwrap.wrap(part, _WRAP, break_long_words=False)
+            ]
         lines.append((head + ("\n" + " " * len(head)).join(parts)).rstrip())
     return "\n".join(lines)
 
@@ -48,9 +58,13 @@ def _table(title: str, rows: list[Row]) -> str:
 def _cell(key: str, row: Row) -> str:
     value = row[key]
     if key == "name" and row.get("demangled", value) != value:
-        return printable(row["demangled"]) + (f"\n({printable(value)})" if "registers" in row else "")
+        return printable(row["demangled"]) + (
+            f"\n({printable(value)})" if "registers" in row else ""
+        )
     if key == "data":
-        return bytes.fromhex(value[: 2 * _DATA_SHOWN]).hex(" ", -4) + " ..." * (len(value) > 2 * _DATA_SHOWN)
+        return bytes.fromhex(value[: 2 * _DATA_SHOWN]).hex(" ", -4) + " ..." * (
+            len(value) > 2 * _DATA_SHOWN
+        )
     return show("offset" if key == "value" and "binding" in row else key, value)
 
 

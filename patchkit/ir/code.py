@@ -83,7 +83,9 @@ class Code:
 
     def member(self, node: N) -> N:
         if not isinstance(node, Node):
-            raise EditError(f"an edit needs an instruction of the kernel, not {type(node).__name__}")
+            raise EditError(
+                f"an edit needs an instruction of the kernel, not {type(node).__name__}"
+            )
         if node.owner is not self:
             why = "belongs to another kernel" if node.owner else "is not in the kernel"
             raise EditError(f"{node!r} {why}")
@@ -104,6 +106,10 @@ class Code:
 
 def address_near(node: Node) -> int:
     """The input address of a node's place; for new or moved code, that of the place it was put."""
-    while not isinstance(node, Label | Instruction) or node.address is None or getattr(node, "fresh", False):
+    while (
+        not isinstance(node, Label | Instruction)
+        or node.address is None
+        or getattr(node, "fresh", False)
+    ):
         node = node.previous
     return node.address

@@ -152,7 +152,9 @@ def inherit(old: Instruction, new: list[Instruction]) -> None:
     for instruction in (instruction for instruction in new if instruction.opcode == old.opcode):
         if instruction.link:
             place = instruction.link.place
-            is_same = place == old.link.place or (isinstance(place, Label) and place.address == spelt)
+            is_same = place == old.link.place or (
+                isinstance(place, Label) and place.address == spelt
+            )
         else:
             is_same = isa.read_address(instruction.word, address, addressing) == spelt
         if is_same:

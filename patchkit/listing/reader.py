@@ -7,6 +7,7 @@ text; one that gives the input's word, in the input's order, leaves that instruc
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from patchkit.analysis.alignment import longest_rising
 from patchkit.asm.places import assemble_linked, input_place, name_of
 from patchkit.asm.snippet import Names
 from patchkit.asm.syntax import Statement, split_place, statements
@@ -16,7 +17,6 @@ from patchkit.errors import AssemblyError, FormatError, context
 from patchkit.ir.code import Code
 from patchkit.ir.instruction import Instruction, Label, Node, inherit
 from patchkit.listing.header import VERSION, directives
-from patchkit.analysis.alignment import longest_rising
 from patchkit.nvidia.control import REUSE, SCHEDULE
 from patchkit.nvidia.routine import CubinRoutine
 
@@ -68,7 +68,9 @@ def _kernels(binary: Binary, text: str) -> Iterator[tuple[CubinRoutine, list[Lin
         raise type(error)(f"line {number}: {error}") from None
     if missing or number:
         lacking = next(iter(missing), ".kernel")
-        raise FormatError(f"this is not a listing from `patchkit disasm`: a {lacking} line has to come first")
+        raise FormatError(
+            f"this is not a listing from `patchkit disasm`: a {lacking} line has to come first"
+        )
     if current:
         yield current
 
@@ -105,17 +107,26 @@ class _Reader:
         self.labels[name] = label
 
     def _instructions(self, statement: Statement) -> list[Instruction]:
-        original = self.unclaimed.pop(statement.address, None) if statement.address is not None else None
+        original = (
+            self.unclaimed.pop(statement.address, None) if statement.address is not None else None
+        )
         if original:
             self.address = original.address or 0
             if (word := self._same_instruction(original, statement)) is not None:
                 if word != original.word:
                     original.word, original.pinned = word, _CONTROL
                 return [original]
-        lines = self.routine.complete(statement._replace(text=self.names.substitute(statement.text)), lambda: self.address)
-        new = [assemble_linked(self.isa, self.code, line.text, line.annotation, self.labels) for line in lines]
+        lines = self.routine.complete(
+            statement._replace(text=self.names.substitute(statement.text)), lambda: self.address
+        )
+        new = [
+            assemble_linked(self.isa, self.code, line.text, line.annotation, self.labels)
+            for line in lines
+        ]
         # An annotation that came along unchanged with an edited or copied line is not a choice.
-        source = self.code.originals.get(statement.address) if statement.address is not None else None
+        source = (
+            self.code.originals.get(statement.address) if statement.address is not None else None
+        )
         if source and self.isa.annotates(statement.annotation, source.word):
             new[-1].pinned = 0
         if original:
@@ -126,7 +137,7 @@ class _Reader:
         """The line's word, if it differs from the original's in no more than its control bits."""
         address = original.address or 0
         text, name = split_place(statement.text, self.labels)
-        if "%" in text or not statement.annotation and text[0] != ".":
+        if "%" in text or (not statement.annotation and text[0] != "."):
             return None
         try:
             word = self.isa.parse(text, statement.annotation, address, whole=True).word
@@ -135,10 +146,15 @@ class _Reader:
             (own,) = statements(self.isa.line(original.word, address))
             return original.word if own[2:] == statement[2:] else None
         if name is not None:
-            if not original.link or (self.labels.get(name) or input_place(name, self.code)) != original.link.place:
+            if (
+                not original.link
+                or (self.labels.get(name) or input_place(name, self.code)) != original.link.place
+            ):
                 return None
             addressing = original.link.addressing
-            word = self.isa.write_address(word, address, addressing, original.link.place.address or 0)
+            word = self.isa.write_address(
+                word, address, addressing, original.link.place.address or 0
+            )
         return word if not (word ^ original.word) & ~_CONTROL else None
 
 
@@ -149,7 +165,9 @@ def _rearrange(code: Code, nodes: list[Node]) -> None:
     listed = set(nodes)
     needed = {*code.functions, *(t for n in nodes if isinstance(n, Instruction) for t in n.targets)}
     for label in needed - listed - {code.start, code.end}:
-        raise AssemblyError(f"the label {name_of(label.address or 0)} is missing: the code still needs it")
+        raise AssemblyError(
+            f"the label {name_of(label.address or 0)} is missing: the code still needs it"
+        )
     for instruction in code.originals.values():
         if instruction not in staying:
             code.remove(instruction)
@@ -158,7 +176,9 @@ def _rearrange(code: Code, nodes: list[Node]) -> None:
         if node is code.start:
             if cursor is not code.start:
                 raise AssemblyError(f"the label {name_of(0)} has to stay at the start")
-        elif node in staying or (isinstance(node, Label) and node.owner and _is_next(code, cursor, node)):
+        elif node in staying or (
+            isinstance(node, Label) and node.owner and _is_next(code, cursor, node)
+        ):
             cursor = node
         elif isinstance(node, Label) and node.owner:
             cursor = code.move_label(node, cursor)

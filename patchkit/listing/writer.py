@@ -27,7 +27,9 @@ def listing(binary: Binary, kernels: Iterable[Kernel] | None = None) -> Iterator
         count = function.section.file_size // SIZE
         addresses += (f"\n    /*{index * SIZE:04x}*/  " for index in range(len(addresses), count))
         name, signature = printable(function.name), printable(demangle(function.name))
-        yield f"\n.kernel {function.section.index} {name}" + f"\n// {signature}" * (signature != name)
+        yield f"\n.kernel {function.section.index} {name}" + f"\n// {signature}" * (
+            signature != name
+        )
         with context(name):
             yield _body(function, addresses[:count], lines) + "\n"
 
@@ -58,7 +60,9 @@ def _body(function: Function, heads: list[str], lines: Memo[bytes, str]) -> str:
         if relocation.offset < len(text.code):
             addend = addend_of(function.cubin.image, relocation)
             target = printable(relocation.symbol.name) + (f"{addend:+#x}" if addend else "")
-            body[relocation.offset // SIZE] += f"  // {relocation_type(relocation.type).name} {target}"
+            body[relocation.offset // SIZE] += (
+                f"  // {relocation_type(relocation.type).name} {target}"
+            )
     labels |= {s.value: f"  // {printable(s.name)}" for s in function.symbols if s.value}
     for address, comment in labels.items():
         if not address % SIZE and address < len(text.code):

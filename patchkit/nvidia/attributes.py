@@ -49,7 +49,7 @@ _PREFIXES = {"info": "EIATTR_", "compat": "EICOMPAT_ATTR_"}
 class Kind:
     """What the catalogue says of one id."""
 
-    def __init__(self, id: int, name: str, fields: str = "", list: bool = False, head: str = ""):  # noqa: A002
+    def __init__(self, id: int, name: str, fields: str = "", list: bool = False, head: str = ""):
         self.id, self.name, self.is_list = id, name, list
         self.head = head
         self.roles = dict((field + ":").split(":")[:2] for field in fields.split())
@@ -69,10 +69,14 @@ def _kinds(family: str) -> dict[int, Kind]:
 def _schema(kind: Kind) -> Any:
     widths = {name: int(role) if role.isdigit() else 32 for name, role in kind.roles.items()}
     if any(width % 8 for width in widths.values()):
-        entry = ByteSwapped(BitStruct(*(name / BitsInteger(widths[name]) for name in reversed(widths))))
+        entry = ByteSwapped(
+            BitStruct(*(name / BitsInteger(widths[name]) for name in reversed(widths)))
+        )
     else:
         fields = {name: BytesInteger(width // 8, swapped=True) for name, width in widths.items()}
-        entry = Struct(**fields | {name: Array(this.count, Int32ul) for name in kind.having("target")})
+        entry = Struct(
+            **fields | {name: Array(this.count, Int32ul) for name in kind.having("target")}
+        )
     entries = GreedyRange(entry) if kind.is_list else Array(1, entry)
     return Struct("head" / Bytes(4 * bool(kind.head)), "entries" / entries, Terminated)
 
@@ -133,7 +137,9 @@ class Attribute(NamedTuple):
         return self.format == Format.HALF and not self.kind
 
 
-def parse_attributes(data: bytes | bytearray, section: str, family: str = "info") -> list[Attribute]:
+def parse_attributes(
+    data: bytes | bytearray, section: str, family: str = "info"
+) -> list[Attribute]:
     try:
         records = _SECTION.parse(data).records
     except ConstructError:

@@ -35,7 +35,9 @@ class Constant:
         for relocation in self._cubin.relocations_in[self._section.index]:
             at = relocation.offset - self.offset
             if 0 <= at < self.size and new[at : at + 8] != self._original[at : at + 8]:
-                raise EditError(f"the loader overwrites byte {at} of constant {self.name!r} with an address")
+                raise EditError(
+                    f"the loader overwrites byte {at} of constant {self.name!r} with an address"
+                )
         self._new = new
 
     def write(self, revision: Revision) -> bool:

@@ -48,7 +48,7 @@ def illegal(word: int, flags: frozenset[str]) -> str | None:
             return f"there is no scoreboard {scoreboard}"
         if scoreboard != NO_SCOREBOARD and f"no-{name}" in flags:
             return f"this instruction takes no {name} scoreboard"
-    return None
+    return "this instruction cannot wait" if word & WAIT.mask and "no-wait" in flags else None
 
 
 def describe(word: int) -> str:
@@ -71,9 +71,13 @@ def setting(name: str, value: str) -> tuple[Bits, int] | None:
             case "stall", _:
                 return STALL, _within(int(value), range(16), "stall")
             case "write" | "read", _:
-                return WRITE if name == "write" else READ, _scoreboard(None if value == "none" else int(value))
+                return WRITE if name == "write" else READ, _scoreboard(
+                    None if value == "none" else int(value)
+                )
             case "wait", _:
-                return WAIT, _mask([] if value == "none" else map(int, value.split(",")), SCOREBOARDS)
+                return WAIT, _mask(
+                    [] if value == "none" else map(int, value.split(",")), SCOREBOARDS
+                )
     except ValueError:
         raise AssemblyError(f"{name}={value} is not a number") from None
     return None

@@ -50,7 +50,9 @@ class Cubin:
 
     @cached_property
     def code_sections(self) -> list[Section]:
-        return [s for s in self.image.sections if s.header.flags & SHF_EXECINSTR and not is_mercury(s)]
+        return [
+            s for s in self.image.sections if s.header.flags & SHF_EXECINSTR and not is_mercury(s)
+        ]
 
     def attributes(self, section: Section) -> list[Attribute]:
         if section not in self._attributes:
@@ -93,7 +95,9 @@ class Cubin:
     def functions_in(self, section: Section) -> list[Symbol]:
         """The section's own function first, then those that it holds."""
         functions = [symbol for symbol in self.symbols_in[section.index] if symbol.type == STT_FUNC]
-        return sorted(functions, key=lambda symbol: (symbol.value, not symbol.entry.other & STO_ENTRY))
+        return sorted(
+            functions, key=lambda symbol: (symbol.value, not symbol.entry.other & STO_ENTRY)
+        )
 
     @cached_property
     def relocations_in(self) -> dict[int, list[Relocation]]:
@@ -121,7 +125,9 @@ class Cubin:
 
 def is_mercury(section: Section) -> bool:
     """Whether it belongs to the second form of the kernels that cubins carry from sm_100 on."""
-    return section.name.startswith((".nv.merc.", ".nv.capmerc.")) or bool(section.header.flags & SHF_MERCURY)
+    return section.name.startswith((".nv.merc.", ".nv.capmerc.")) or bool(
+        section.header.flags & SHF_MERCURY
+    )
 
 
 def bank_number(section: Section) -> int | None:

@@ -30,13 +30,18 @@ class Descriptors:
             return [statement]
         index = address() // SIZE
         # New code may stand before or behind the instruction at the address.
-        loaded = (pair for pair, stale in self._stale.items() if stale.isdisjoint((index, index + 1)))
+        loaded = (
+            pair for pair, stale in self._stale.items() if stale.isdisjoint((index, index + 1))
+        )
         pair = next(loaded, None)
         prelude = [] if pair else [Statement(None, None, load.format(self._spare_pair), "")]
         pair = pair or self._spare_pair
         if self._hides_descriptor:
             return [*prelude, statement._replace(annotation=f"{statement.annotation} desc={pair}")]
-        return [*prelude, statement._replace(text=f"{text[: match.start()]}desc[{pair}]{text[match.start() :]}")]
+        return [
+            *prelude,
+            statement._replace(text=f"{text[: match.start()]}desc[{pair}]{text[match.start() :]}"),
+        ]
 
     @cached_property
     def _hides_descriptor(self) -> bool:
@@ -53,7 +58,11 @@ class Descriptors:
         opcode, _, source = self._isa.descriptor_load.partition(" {}")
         loads: dict[Register, set[int]] = {}
         for index, operation in self._text.find(opcode.partition(".")[0]).items():
-            if operation.spelling.startswith(opcode) and operation.spelling.endswith(source) and not operation.is_guarded:
+            if (
+                operation.spelling.startswith(opcode)
+                and operation.spelling.endswith(source)
+                and not operation.is_guarded
+            ):
                 loads.setdefault(operation.registers("w")[0][0], set()).add(index)
         return {pair: self._without(pair, indexes) for pair, indexes in loads.items()}
 
@@ -67,13 +76,22 @@ class Descriptors:
             and (writers or ("ABS" in operation.modifiers and pair.number < _FIRST_PRESERVED))
         }
         spoilt = (after for index in writers | calls for after in self._text.successors(index))
-        return self._text.reach([*self._text.function_starts, *spoilt], lambda index: index not in loads)
+        return self._text.reach(
+            [*self._text.function_starts, *spoilt], lambda index: index not in loads
+        )
 
     @cached_property
     def _spare_pair(self) -> Register:
         """A pair that no code uses, which makes it safe to write even where the warp has diverged."""
-        used = {r for i in self._code.instructions for registers in i.operation.effects for r in registers}
+        used = {
+            r
+            for i in self._code.instructions
+            for registers in i.operation.effects
+            for r in registers
+        }
         for number in range(_HIGHEST_PAIR, 2, -2):
             if not {f"UR{number}", f"UR{number + 1}"} & used:
                 return Register.of("UR", number)
-        raise AssemblyError("no uniform registers are free for the memory descriptor: name one with desc[...]")
+        raise AssemblyError(
+            "no uniform registers are free for the memory descriptor: name one with desc[...]"
+        )

@@ -62,9 +62,9 @@ class Function:
         """Those that change its instructions."""
         return self.cubin.relocations_in[self.section.index]
 
-    def relocated_operands(self) -> set[int]:
-        """The indexes of the instructions that have an operand filled in by the linker or loader."""
-        return {r.offset // SIZE for r in self.relocations if relocation_type(r.type).operand}
+    def relocated_operands(self) -> dict[int, Relocation]:
+        """By the index of the instruction whose operand the linker or loader fills in."""
+        return {r.offset // SIZE: r for r in self.relocations if relocation_type(r.type).operand}
 
     def has_relocated_table(self, targets: list[int]) -> bool:
         """Whether relocations in constant banks point at all these addresses."""

@@ -23,7 +23,12 @@ RAW = ".raw"
 _GUARD, _ALWAYS = 0xF000, 0x7000
 _NO_EFFECTS = Effects(frozenset(), frozenset())
 # These take the predicates as one operand, PR or UPR, which `nvdisasm -plr` does not look into.
-_PREDICATE_MOVES = {"P2R": ("P", "r"), "UP2UR": ("UP", "r"), "R2P": ("P", "w"), "UR2UP": ("UP", "w")}
+_PREDICATE_MOVES = {
+    "P2R": ("P", "r"),
+    "UP2UR": ("UP", "r"),
+    "R2P": ("P", "w"),
+    "UR2UP": ("UP", "w"),
+}
 
 
 @cache

@@ -20,6 +20,7 @@ from patchkit.nvidia.text import ENTRY, Holder, Text, constant
 
 _BANK_LOAD = re.compile(r"(?:U?LDCU?|U?MOV|IMAD\.MOV)\S* .*\bc\[(0x\w+)\]\[(.*)\]")
 _NULL_POINTER = 1  # the first entry of a table of functions: a misaligned address, which traps
+_INDEX_BIAS = 0x8000  # relocatable code adds this to a table's index, and takes it off the offset
 _CLOSERS = ("BSYNC", "ENDCOLLECTIVE")
 
 
@@ -53,16 +54,16 @@ class References:
         self.obstacles: list[str] = []
         self._return_registers: dict[int, set[Holder] | None] = {}
 
-        relocated = function.relocated_operands()
+        self._relocated = relocated = function.relocated_operands()
         self._read_recorded_targets()
         for index, operation in text.addressed.items():
             if index not in relocated:
                 self._operand(index, operation)
         for index, operation in text.addressed.items():
             if operation.flow is Flow.CALL and index not in self.jumps:
-                self._call(index, operation, relocated)
+                self._call(index, operation)
             elif operation.flow is Flow.BRANCH and not (operation.form and operation.form.target):
-                self._indirect_branch(index, operation, relocated)
+                self._indirect_branch(index, operation)
             elif operation.opcode == "LEPC" and index not in self.operands:
                 self._program_counter(index, operation)
 
@@ -73,7 +74,9 @@ class References:
     def _is_place(self, address: int) -> bool:
         return not address % SIZE and 0 <= address <= len(self._text.code)
 
-    def _link(self, index: int, address: int, addressing: Addressing, role: str, side: Side | None = None) -> None:
+    def _link(
+        self, index: int, address: int, addressing: Addressing, role: str, side: Side | None = None
+    ) -> None:
         if self._is_place(address):
             place = Place(address - SIZE if side is Side.AFTER else address, side)
             self.operands[index] = Operand(place, addressing, role)
@@ -96,7 +99,9 @@ class References:
             self._link(index, target, Addressing.TARGET, "branch")
         elif operation.flow is Flow.NEXT:
             # Where threads meet again, or come back from a call, is right behind an instruction.
-            before = text.operation(target // SIZE - 1) if target and self._is_place(target) else None
+            before = (
+                text.operation(target // SIZE - 1) if target and self._is_place(target) else None
+            )
             bound = before and (before.opcode in _CLOSERS or before.flow is Flow.CALL)
             role = "return point" if "LEPC" in operation.opcode else "rejoin"
             self._link(index, target, Addressing.TARGET, role, Side.AFTER if bound else None)
@@ -111,8 +116,8 @@ class References:
 
     # Calls
 
-    def _call(self, index: int, operation: SassOperation, relocated: set[int]) -> None:
-        if "REL" not in operation.modifiers or index in relocated:
+    def _call(self, index: int, operation: SassOperation) -> None:
+        if "REL" not in operation.modifiers or index in self._relocated:
             return  # the return address is absolute: relocated, or computed from LEPC
         if pointer := operation.registers("r"):
             callees = self._function_table(index, pointer[0][0]) if pointer[0] else []
@@ -130,7 +135,9 @@ class References:
         if start not in self._return_registers:
             text = self._text
             body = text.reach([start]) if start < len(text.words) else set()
-            returns = [i for i in body if i in text.addressed and text.addressed[i].flow is Flow.RETURN]
+            returns = [
+                i for i in body if i in text.addressed and text.addressed[i].flow is Flow.RETURN
+            ]
             origins = {
                 origin
                 for index in returns
@@ -158,7 +165,9 @@ class References:
         for adder in range(index + 1, end):
             addition = text.operation(adder)
             if addition.opcode == "IADD3" and addition.effects.reads.intersection(counter):
-                terms = (group[0] for group in addition.registers("r") if group and group != counter)
+                terms = (
+                    group[0] for group in addition.registers("r") if group and group != counter
+                )
                 origins = {i for term in terms for i, _ in text.origins(adder, term) if i != ENTRY}
                 values = {constant(text.operation(origin)): origin for origin in origins}
                 here, back = index * SIZE, (end + 1) * SIZE
@@ -170,26 +179,30 @@ class References:
 
     # Tables in constant banks
 
-    def _loads(self, index: int, register: Holder) -> Iterator[tuple[Section, int, bool] | None]:
-        """The bank and offset of each load that a value comes from, and whether it is indexed."""
+    def _loads(self, index: int, register: Holder) -> Iterator[tuple[Section, int] | None]:
+        """The bank and offset of each load that a value comes from, leaving out its index."""
         for origin, _ in self._text.origins(index, register):
             match = origin != ENTRY and _BANK_LOAD.fullmatch(self._text.operation(origin).spelling)
-            bank = self._function.bank(int(match[1], 16)) if match else None
-            if match and bank:
-                offset = match[2].rpartition("+")[2]
-                yield bank, int(offset, 16) if "0x" in offset else 0, bool(re.search(r"R\d", match[2]))
+            symbol = self._relocated[origin].symbol if origin in self._relocated else None
+            if match and symbol:
+                yield self._function.cubin.image.section(symbol.section), symbol.value
+            elif match and (bank := self._function.bank(int(match[1], 16))):
+                offset = int(match[2].rpartition("+")[2], 16) if "0x" in match[2] else 0
+                yield bank, offset + _INDEX_BIAS * (offset < 0)
             else:
                 yield None
 
-    def _indirect_branch(self, index: int, operation: SassOperation, relocated: set[int]) -> None:
-        if index in relocated and not operation.registers("r"):
+    def _indirect_branch(self, index: int, operation: SassOperation) -> None:
+        if index in self._relocated and not operation.registers("r"):
             return
         targets, pointer = self.jumps.get(index), operation.registers("r")
         if targets is None or not pointer or not pointer[0]:
             self._obstacle(index, "goes to places that the file does not list")
             return
-        if operation.opcode.startswith("BRX") and index not in relocated:
-            base = self._text.isa.read_address(self._text.word(index), index * SIZE, Addressing.DISTANCE)
+        if operation.opcode.startswith("BRX") and index not in self._relocated:
+            base = self._text.isa.read_address(
+                self._text.word(index), index * SIZE, Addressing.DISTANCE
+            )
             if base != 0:
                 self._obstacle(index, "counts from somewhere other than the start of the section")
                 return
@@ -197,8 +210,10 @@ class References:
         expected = struct.pack(f"<{len(targets)}I", *targets)
         for load in self._loads(index, pointer[0][0]):
             if load and load[0].data[load[1] : load[1] + len(expected)] == expected:
-                bank, start, _ = load
-                self.tables += [TableEntry(bank, start + 4 * n, t, "jump table") for n, t in enumerate(targets)]
+                bank, start = load
+                self.tables += [
+                    TableEntry(bank, start + 4 * n, t, "jump table") for n, t in enumerate(targets)
+                ]
             elif not self._function.has_relocated_table(targets):
                 self._obstacle(index, "takes its target from something other than its listed table")
 
@@ -207,9 +222,11 @@ class References:
         starts = {index * SIZE for index in self._text.function_starts} - {0}
         entries: list[TableEntry] = []
         for load in self._loads(call, pointer):
-            table = _functions_around(*load[:2], starts) if load else []
+            table = _functions_around(*load, starts) if load else []
             if not table:
-                self._obstacle(call, "takes its target from something other than a table of functions")
+                self._obstacle(
+                    call, "takes its target from something other than a table of functions"
+                )
             entries += table
         self.tables += entries
         return sorted({entry.address for entry in entries})

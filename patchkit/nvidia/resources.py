@@ -46,7 +46,9 @@ def check_growth(function: Function, count: int, *, requested: int) -> None:
     """Refuse a register count under which the kernel could not be launched as it was built to be."""
     if count > MOST_REGISTERS:
         highest = MOST_REGISTERS - SPARE_REGISTERS
-        raise EditError(f"the code needs {count} registers, but the highest that it can use is R{highest}")
+        raise EditError(
+            f"the code needs {count} registers, but the highest that it can use is R{highest}"
+        )
     for bound in entries_of(function.attributes, "MAX_THREADS", "REQNTID"):
         threads = prod(bound.values())
         if largest_block(count) < min(threads, largest_block(function.registers)):

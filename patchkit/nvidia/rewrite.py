@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from patchkit.analysis.flow import ControlFlow
-from patchkit.analysis.flow import falls_through
+from patchkit.analysis.flow import ControlFlow, falls_through
 from patchkit.elf.revision import Revision
 from patchkit.elf.writer import write
 from patchkit.emit.report import Report, printable
@@ -46,9 +45,13 @@ def rewrite(
     report.changed = bool(revision.changed_contents() or revision.headers)
     if report.changed:
         report.kernels = [change.report for change in changes.values()]
-        revision.removed = {section.index for section in cubin.image.sections if is_mercury(section)}
+        revision.removed = {
+            section.index for section in cubin.image.sections if is_mercury(section)
+        }
         if revision.removed:
-            report.notes.append(f"removed {len(revision.removed)} Mercury sections, which held the unpatched code")
+            report.notes.append(
+                f"removed {len(revision.removed)} Mercury sections, which held the unpatched code"
+            )
     data = write(revision)
     _check_result(data, cubin, changes)
     return data, report
@@ -58,7 +61,9 @@ def _follow(routine: CubinRoutine, change: Change, flow: ControlFlow) -> int:
     function = routine.function
     if change.layout.moves_code:
         for obstacle in (*routine.references.obstacles, *obstacles(function, function.text())):
-            raise EditError(f"code cannot move, because {obstacle}. Edits that keep every address are possible")
+            raise EditError(
+                f"code cannot move, because {obstacle}. Edits that keep every address are possible"
+            )
         tables.follow_tables(change, routine.references.tables)
         symbols.follow_symbols(change)
     _refuse_running_on(change, flow)

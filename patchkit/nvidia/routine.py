@@ -54,7 +54,9 @@ class CubinRoutine:
     def _tuned(self) -> list[Instruction]:
         """Those whose control bits the user changed."""
         pinned = (instruction for instruction in self.code.instructions if instruction.pinned)
-        return [i for i in pinned if i.address is None or i.word != self._text.word(i.address // SIZE)]
+        return [
+            i for i in pinned if i.address is None or i.word != self._text.word(i.address // SIZE)
+        ]
 
     @cached_property
     def _text(self) -> Text:
@@ -68,10 +70,17 @@ class CubinRoutine:
     def code(self) -> Code:
         isa, data = self.isa, self._text.code
         addresses = range(0, len(data), SIZE)
-        code = Code([Instruction(isa, w, a) for w, a in zip(isa.words(data), addresses, strict=True)], len(data))
+        code = Code(
+            [Instruction(isa, w, a) for w, a in zip(isa.words(data), addresses, strict=True)],
+            len(data),
+        )
 
         def resolved(place: Place) -> Label | Anchor:
-            return Anchor(code.originals[place.address], place.side) if place.side else code.label_at(place.address)
+            return (
+                Anchor(code.originals[place.address], place.side)
+                if place.side
+                else code.label_at(place.address)
+            )
 
         for index, (place, addressing, _) in self.references.operands.items():
             code.originals[index * SIZE].link = Link(resolved(place), addressing)
@@ -79,7 +88,9 @@ class CubinRoutine:
             if index * SIZE in code.originals:
                 code.originals[index * SIZE].jumps = tuple(map(code.label_at, targets))
         starts = (symbol.value for symbol in self.function.symbols)
-        code.functions = [code.label_at(start) for start in starts if start and start in code.originals]
+        code.functions = [
+            code.label_at(start) for start in starts if start and start in code.originals
+        ]
         return code
 
     # What snippets need
@@ -93,13 +104,19 @@ class CubinRoutine:
 
     @property
     def registers(self) -> int:
-        fresh = (operation_of(i) for i in self.code.instructions if i.fresh) if self.is_lifted else ()
-        return max(self.function.registers, self.requested_registers, resources.registers_needed(fresh))
+        fresh = (
+            (operation_of(i) for i in self.code.instructions if i.fresh) if self.is_lifted else ()
+        )
+        return max(
+            self.function.registers, self.requested_registers, resources.registers_needed(fresh)
+        )
 
     def pick_registers(self, width: int) -> list[str]:
         """Registers above all that the code uses, so that they are free everywhere."""
         if not self.is_kernel:
-            raise EditError("%names cannot be used in a function: its callers may hold any free register")
+            raise EditError(
+                "%names cannot be used in a function: its callers may hold any free register"
+            )
         if not self._next_register:
             # The declared count also covers the functions that the kernel calls in other sections.
             needed = resources.registers_needed(map(operation_of, self.code.instructions))
@@ -132,7 +149,9 @@ class CubinRoutine:
         report.follow("in operands", layout.relinked)
         if layout.size != len(self._text.code):
             report.resources["bytes"] = len(self._text.code), layout.size
-        return Change(self.function, code, layout, fresh, list(self.function.attributes), revision, report), flow
+        return Change(
+            self.function, code, layout, fresh, list(self.function.attributes), revision, report
+        ), flow
 
     def _padding(self, size: int) -> list[int]:
         if size == len(self._text.code):

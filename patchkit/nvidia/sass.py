@@ -93,14 +93,18 @@ class Sass:
         A label takes the place of the number that names it.
         """
         body = word & _BODY if word & _STAY else word & _BODY & ~_REUSE
-        text, hidden = self._describe_body(body, address, label) if address or label else self._bodies[body]
+        text, hidden = (
+            self._describe_body(body, address, label) if address or label else self._bodies[body]
+        )
         if hidden is None:
             return f"{RAW} {word:#034x} ;"
         if word & _REUSE and not word & _STAY:
             hidden += f" flip={word & _REUSE:#x}"
         return f"{text} {{{self._schedules[word & SCHEDULE.mask]}{hidden}}}"
 
-    def _describe_body(self, body: int, address: int = 0, label: str = "") -> tuple[str, str | None]:
+    def _describe_body(
+        self, body: int, address: int = 0, label: str = ""
+    ) -> tuple[str, str | None]:
         form = self.table.find(body)
         if not form:
             return "", None
@@ -120,7 +124,9 @@ class Sass:
 
     # Text to words
 
-    def parse(self, text: str, annotation: str = "", address: int = 0, *, whole: bool = False) -> Spelt:
+    def parse(
+        self, text: str, annotation: str = "", address: int = 0, *, whole: bool = False
+    ) -> Spelt:
         """Encode one instruction. Control bits that the annotation leaves out get safe values.
 
         With `whole` they are off instead, as in a listing.
@@ -173,7 +179,9 @@ class Sass:
             return Addressing.TARGET
         return Addressing.DISTANCE if operation.flow is Flow.BRANCH else Addressing.OFFSET
 
-    def _address_field(self, word: int, address: int, addressing: Addressing) -> tuple[Field | None, int]:
+    def _address_field(
+        self, word: int, address: int, addressing: Addressing
+    ) -> tuple[Field | None, int]:
         """The field, and the address from which it counts."""
         operation = self._operations[word]
         if addressing is Addressing.TARGET:
@@ -199,6 +207,8 @@ _LAST_NUMBER = re.compile(r"-?0x[0-9a-f]+(?!.*0x)")
 def _safe_control(form: Form, reuses: bool) -> int:
     """Right for straight-line code: wait for everything, and let the next instruction do so too."""
     word = _SAFE_WITH_REUSE if reuses else _SAFE
+    if "no-wait" in form.flags:
+        word &= ~control.WAIT.mask
     codes = (code for f in form.register_fields if f.access for code in f.access.texts if code)
     scoreboard = scoreboard_for(form, writes=any(code[0] == "w" for code in codes))
     return scoreboard.write(word, 0) if scoreboard else word

@@ -51,17 +51,22 @@ class _Serialiser:
             self._clear_reuse(instruction)
         self._clear_separated_reuse()
         if self.seams:
-            self.places = {i: (b, n) for b in self.flow.blocks for n, i in enumerate(b.instructions)}
+            self.places = {
+                i: (b, n) for b in self.flow.blocks for n, i in enumerate(b.instructions)
+            }
             self.callers = self._callers()
             self.scoreboard = self._spare_scoreboard()
             self._refuse_asynchronous_conflicts()
             self._track_untracked()
-            for instruction, following in zip(self.instructions, self.instructions[1:], strict=False):
+            for instruction, following in zip(
+                self.instructions, self.instructions[1:], strict=False
+            ):
                 if instruction.fresh:
                     self._finish_before(instruction, following)
             for seam in self.seams:
                 self._drain(seam)
             self._wait_out_slow()
+        self._wait_in_front()
         return Schedule({i: word for i, word in self.words.items() if word != i.word}, self.fillers)
 
     def _word(self, instruction: Instruction) -> int:
@@ -78,7 +83,9 @@ class _Serialiser:
             return word
         if instruction.fresh and instruction.pinned & word & STAY.mask:
             return control.with_stall(word, control.LONGEST_STAY)
-        return control.with_stall(word, FULL_STALL) if STALL.read(word) else word  # 0 drains already
+        return (
+            control.with_stall(word, FULL_STALL) if STALL.read(word) else word
+        )  # 0 drains already
 
     # Reuse flags
 
@@ -130,7 +137,11 @@ class _Serialiser:
         """The compiler leaves the scoreboard off an instruction if a later one of its queue has
         one, or if nothing touches its registers again. Waiting at a seam would miss those."""
         effects = [instruction.operation.effects for instruction in self.active]
-        touched = Effects(*(frozenset().union(*sets) for sets in zip(*effects, strict=True))) if effects else None
+        touched = (
+            Effects(*(frozenset().union(*sets) for sets in zip(*effects, strict=True)))
+            if effects
+            else None
+        )
         anything = self.after_gap or any(_is_wild(instruction) for instruction in self.active)
         for block in self.flow.blocks:
             for instruction in self._unfinished(block):
@@ -148,20 +159,30 @@ class _Serialiser:
             elif not instruction.operation.is_conditional:
                 used |= instruction.reads
 
+    def _wait_in_front(self) -> None:
+        """A NOP does the waiting for an instruction that cannot."""
+        for instruction, word in self.words.items():
+            form = operation_of(instruction).form
+            if word & WAIT.mask and form and "no-wait" in form.flags:
+                self.words[instruction] = word & ~WAIT.mask
+                self.fillers.setdefault(instruction, [self.isa.parse("NOP").word])
+
     # Stalls
 
     def _callers(self) -> dict[Block, list[Block]]:
         """The blocks that control can come from by a call, or by a return from one."""
         returns = [b for b in self.flow.blocks if b.instructions[-1].flow is Flow.RETURN]
         calls = [b for b in self.flow.blocks if b.instructions[-1].flow is Flow.CALL]
-        sources = {entry: calls for entry in self.flow.entries[1:]}
+        sources = dict.fromkeys(self.flow.entries[1:], calls)
         return sources | {successor: returns for call in calls for successor in call.successors}
 
     def _before(self, instruction: Instruction) -> list[Instruction]:
         block, index = self.places[instruction]
         if index:
             return [block.instructions[index - 1]]
-        return [other.instructions[-1] for other in block.predecessors + self.callers.get(block, [])]
+        return [
+            other.instructions[-1] for other in block.predecessors + self.callers.get(block, [])
+        ]
 
     def _drain(self, seam: Instruction) -> None:
         self._set(seam, self._word(seam) | WAIT.mask)
@@ -173,7 +194,9 @@ class _Serialiser:
         if not any(instruction.opcode in SLOW for instruction in self.instructions):
             return
         nop = self.isa.parse("NOP").word
-        for previous, instruction in zip([None, *self.instructions], self.instructions, strict=False):
+        for previous, instruction in zip(
+            [None, *self.instructions], self.instructions, strict=False
+        ):
             behind_fresh = bool(previous and previous.fresh and previous.opcode in SLOW)
             if behind_fresh or instruction in self.seams:
                 everything = behind_fresh or instruction in self.after_gap or _is_wild(instruction)
@@ -189,7 +212,8 @@ class _Serialiser:
                 distance = cycles + (STALL.read(self._word(instruction)) or FULL_STALL)
                 if distance < nearest.get(instruction, SLOW_CYCLES) or instruction is seam:
                     if instruction.opcode in SLOW and (
-                        everything or instruction.operation.effects.conflicts(seam.operation.effects)
+                        everything
+                        or instruction.operation.effects.conflicts(seam.operation.effects)
                     ):
                         missing = max(missing, SLOW_CYCLES - distance)
                     if instruction is not seam:
@@ -201,7 +225,11 @@ class _Serialiser:
 
     def _refuse_asynchronous_conflicts(self) -> None:
         none = Effects(frozenset(), frozenset())
-        pending = {b: none for b in self.flow.blocks if any(i.opcode in ASYNCHRONOUS for i in b.instructions)}
+        pending = {
+            b: none
+            for b in self.flow.blocks
+            if any(i.opcode in ASYNCHRONOUS for i in b.instructions)
+        }
         work = list(pending)
         while work:
             block = work.pop()
@@ -209,7 +237,10 @@ class _Serialiser:
             for instruction in block.instructions:
                 effects = instruction.operation.effects
                 if instruction.opcode in ASYNCHRONOUS:
-                    busy = _joined(busy, Effects(*(frozenset(r for r in rs if r.file == "R") for rs in effects)))
+                    busy = _joined(
+                        busy,
+                        Effects(*(frozenset(r for r in rs if r.file == "R") for rs in effects)),
+                    )
                 elif instruction.opcode == "WARPGROUP" and instruction.text.endswith("gsb0, 0x0"):
                     busy = busy if instruction.operation.is_conditional else none
                 elif instruction.fresh and busy.conflicts(effects):
@@ -218,7 +249,9 @@ class _Serialiser:
                         " Put it behind `WARPGROUP.DEPBAR.LE gsb0, 0x0`"
                     )
             for successor in block.successors + block.callees:
-                if (joined := _joined(busy, pending.get(successor, none))) != pending.get(successor, none):
+                if (joined := _joined(busy, pending.get(successor, none))) != pending.get(
+                    successor, none
+                ):
                     pending[successor] = joined
                     work.append(successor)
 

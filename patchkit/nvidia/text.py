@@ -56,7 +56,11 @@ class Text:
     def is_jump(self, index: int) -> bool:
         """The compiler also spells a plain conditional jump as a call, which then never returns."""
         operation = self.operation(index)
-        if operation.flow is not Flow.CALL or not operation.is_conditional or operation.registers("r"):
+        if (
+            operation.flow is not Flow.CALL
+            or not operation.is_conditional
+            or operation.registers("r")
+        ):
             return False
         target = self.target(index)
         return target is not None and target // SIZE not in self.function_starts
@@ -71,8 +75,12 @@ class Text:
             following = []
         if index in self.jump_tables:
             return following + self.jump_tables[index]
-        target = self.target(index) if operation.flow is Flow.BRANCH or self.is_jump(index) else None
-        return following + ([target // SIZE] if target is not None and 0 <= target < len(self.code) else [])
+        target = (
+            self.target(index) if operation.flow is Flow.BRANCH or self.is_jump(index) else None
+        )
+        return following + (
+            [target // SIZE] if target is not None and 0 <= target < len(self.code) else []
+        )
 
     @cached_property
     def _edges(self) -> tuple[dict[int, list[int]], set[int]]:
@@ -92,7 +100,9 @@ class Text:
         jumps = sources.get(index, [])
         return jumps if index in cut_off else [index - 1, *jumps]
 
-    def reach(self, starts: Iterable[int], passes: Callable[[int], bool] = lambda _: True) -> set[int]:
+    def reach(
+        self, starts: Iterable[int], passes: Callable[[int], bool] = lambda _: True
+    ) -> set[int]:
         """The starts and what control can reach from them, going on only from those that pass."""
         seen = set(starts)
         work = list(seen)
@@ -149,7 +159,13 @@ def _copies(operation: SassOperation) -> dict[Holder, Holder]:
     is_move = operation.opcode in ("MOV", "UMOV", "R2UR") or operation.spelling.startswith(
         ("IMAD.MOV", "IMAD.U32")
     )
-    if is_move and written and read and "-" not in operation.spelling and "[" not in operation.spelling:
+    if (
+        is_move
+        and written
+        and read
+        and "-" not in operation.spelling
+        and "[" not in operation.spelling
+    ):
         if operation.opcode == "IMAD" and ", RZ, RZ, " not in operation.spelling:
             return {}
         return dict(zip(written[0], read[-1], strict=False))

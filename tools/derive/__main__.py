@@ -43,7 +43,9 @@ def main(work: Path | None) -> None:
             tables = {target: Table(path) for target, path in zip(PARENTS, paths, strict=True)}
         set_defaults(tables, compiler_output(folder))
     texts = {
-        target: table_text(target, tables[target].blocks(), (parent, tables[parent].blocks()) if parent else None)
+        target: table_text(
+            target, tables[target].blocks(), (parent, tables[parent].blocks()) if parent else None
+        )
         for target, parent in PARENTS.items()
     }
     for name, text in share_layouts(texts).items():

@@ -133,7 +133,9 @@ class _Learner:
         codes = []
         for _ in words:
             seen = [next(answers) for _ in layouts] * len(self.registers)
-            codes.append([self._code(f, *one) for f, one in zip(self.registers, seen, strict=False)])
+            codes.append(
+                [self._code(f, *one) for f, one in zip(self.registers, seen, strict=False)]
+            )
         crowded = any(
             int(code[1:] or 0) >= _PLACES[field.kind][1] > 1
             for row in codes

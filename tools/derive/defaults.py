@@ -10,31 +10,48 @@ from pathlib import Path
 
 from patchkit.codec.bits import Bits
 from patchkit.codec.form import Form
+from patchkit.codec.pieces import Field
 from patchkit.codec.table import Table
-from patchkit.elf.image import Image
-from patchkit.elf.schema import SHF_EXECINSTR
+from patchkit.nvidia.control import SCHEDULE
+from patchkit.nvidia.cubin import Cubin
 from patchkit.nvidia.sass import split
-from tools.derive.probing import OPCODE_MASK, PROBED_MASK
+from tools.derive.probing import FAMILY_MASK, OPCODE_MASK, PROBED_MASK
+from tools.derive.targets import number
 from tools.derive.writing import form_line
 
 _DEFAULT_DESCRIPTOR = 4
-_OPERAND_KINDS = 0xE00  # the opcode bits that only say where operands B and C come from
+_TRUE = 7
 
 
 class Evidence:
     """For one form: how often each open bit was clear, and how often set."""
 
-    def __init__(self, form: Form) -> None:
-        self.form = form
+    def __init__(self, form: Form, family: int) -> None:
+        self.form, self.family = form, family
         self.votes: Counter[tuple[int, int]] = Counter()
 
     def count(self, word: int, times: int) -> None:
-        for bit in Bits.of(_open_bits(self.form, word)).positions:
+        # A predicate that this form prints as PT shows what a form that lacks it should hold.
+        idle = 0
+        for field in _predicates(self.form):
+            if field.value(word) == _TRUE:
+                idle |= field.bits.mask | field.bits.mask << 1 & self.form.claimed & ~_numbers(
+                    self.form
+                )
+        for bit in Bits.of(_open_bits(self.form, word) | idle).positions:
             self.votes[bit, word >> bit & 1] += times
 
     def verdict(self, bit: int) -> bool | None:
         clear, set_ = self.votes[bit, 0], self.votes[bit, 1]
         return set_ > clear if clear or set_ else None
+
+
+def _predicates(form: Form) -> list[Field]:
+    return [field for field in form.fields if field.kind in ("P", "UP") and len(field.bits) == 3]
+
+
+def _numbers(form: Form) -> int:
+    return sum({field.bits.mask for field in form.fields})
 
 
 def _open_bits(form: Form, word: int | None = None) -> int:
@@ -48,45 +65,63 @@ def _open_bits(form: Form, word: int | None = None) -> int:
     return mask & PROBED_MASK & ~sum(field.bits.mask for field in form.hidden.values())
 
 
-def _identity(form: Form) -> tuple[int, str]:
-    return form.match & OPCODE_MASK, form_line(form)
+def _family(target: str) -> int:
+    """Blackwell gave new meaning to bits that earlier chips ignore, with no change in the text."""
+    return number(target) // 100
+
+
+def _identity(target: str, form: Form) -> tuple[int, int, str]:
+    return _family(target), form.match & OPCODE_MASK, form_line(form)
 
 
 def set_defaults(tables: dict[str, Table], cubins: Iterable[tuple[str, Path]]) -> None:
-    """Give every form its `fill`. A form that several targets share pools their evidence."""
-    words: dict[str, set[bytes]] = defaultdict(set)
-    for target, path in cubins:
-        for section in Image(path.read_bytes(), frozenset([0x70000007, 0x7000000A])).sections:
-            if section.header.flags & SHF_EXECINSTR:
-                words[target].update(word[:14] for word in set(split(section.data)))
-    evidence: dict[tuple[int, str], Evidence] = {}
-    for target, seen in words.items():
-        shapes: Counter[tuple[Form, int]] = Counter()
-        numbers: dict[Form, int] = {}
-        for word in {int.from_bytes(word, "little") & (1 << 105) - 1 for word in seen}:
-            if form := tables[target].find(word):
-                if form not in numbers:
-                    numbers[form] = sum({f.bits.mask for f in form.fields}) & ~form.mask
-                shapes[form, word & ~numbers[form]] += 1
-        for (form, word), times in shapes.items():
-            evidence.setdefault(_identity(form), Evidence(form)).count(word, times)
-
+    """Give every form its `fill`. A form that targets of one family share pools their evidence."""
+    evidence = _gather(tables, cubins)
     by_mnemonic: dict[str, list[Evidence]] = defaultdict(list)
     for _, item in sorted(evidence.items()):
         by_mnemonic[item.form.mnemonic].append(item)
-    forms = [(t, f) for t in tables.values() for b in t.blocks().values() for f in b if f.pieces]
-    for (table, form), own in [(pair, evidence.get(_identity(pair[1]))) for pair in forms]:
-        relatives = sorted(by_mnemonic[form.mnemonic], key=lambda e: (e is not own, _distance(form, e.form)))
-        form.fill = _fill(form, relatives, table.forms(form.mnemonic))
-        if own:
-            form.flags |= {"compiled"}
+    for target, table in tables.items():
+        for form in (form for block in table.blocks().values() for form in block if form.pieces):
+            own = evidence.get(_identity(target, form))
+            relatives = sorted(
+                by_mnemonic[form.mnemonic],
+                key=lambda e: (e is not own, e.family != _family(target), _distance(form, e.form)),
+            )
+            form.fill = _fill(form, relatives, table.forms(form.mnemonic))
+            form.flags |= {"compiled"} if own else set()
+
+
+def _gather(
+    tables: dict[str, Table], cubins: Iterable[tuple[str, Path]]
+) -> dict[tuple[int, int, str], Evidence]:
+    words: dict[str, set[bytes]] = defaultdict(set)
+    for target, path in cubins:
+        for section in Cubin(path.read_bytes()).code_sections:
+            words[target].update(word[:14] for word in set(split(section.data)))
+    evidence: dict[tuple[int, int, str], Evidence] = {}
+    for target, seen in words.items():
+        shapes: Counter[tuple[Form, int]] = Counter()
+        wide: dict[Form, int] = {}
+        for word in {int.from_bytes(word, "little") & ~SCHEDULE.mask for word in seen}:
+            if form := tables[target].find(word):
+                if form not in wide:
+                    wide[form] = (
+                        _numbers(form)
+                        & ~form.mask
+                        & ~sum({f.bits.mask for f in _predicates(form)[1:]})
+                    )
+                shapes[form, word & ~wide[form]] += 1
+        owners = {form: _identity(target, form) for form in wide}
+        for (form, word), times in shapes.items():
+            evidence.setdefault(owners[form], Evidence(form, _family(target))).count(word, times)
+    return evidence
 
 
 def _distance(first: Form, second: Form) -> tuple[int, ...]:
     differing = (first.match ^ second.match) & first.mask & second.mask
     opcode = differing & OPCODE_MASK
     return (
-        bool(opcode & ~_OPERAND_KINDS),
+        bool(opcode & FAMILY_MASK),
         (differing & ~OPCODE_MASK).bit_count(),
         bool(opcode),
         (first.claimed ^ second.claimed).bit_count(),
@@ -97,9 +132,9 @@ def _fill(form: Form, relatives: list[Evidence], siblings: list[Form]) -> int:
     # Without any evidence, a predicate that only a sibling form has is made the true one.
     fill = 0
     for sibling in siblings:
-        for field in sibling.fields:
-            if field.kind in ("P", "UP") and len(field.bits) == 3 and not field.bits.mask & form.claimed:
-                fill |= field.place(7)
+        for field in _predicates(sibling):
+            if not field.bits.mask & form.claimed:
+                fill |= field.place(_TRUE)
     for bit in Bits.of(_open_bits(form)).positions:
         verdicts = (relative.verdict(bit) for relative in relatives)
         if (verdict := next((v for v in verdicts if v is not None), None)) is not None:

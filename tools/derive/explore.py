@@ -5,12 +5,23 @@ from random import Random
 from patchkit.codec.form import Form
 from tools.derive.fields import Files
 from tools.derive.learner import Learner
-from tools.derive.probing import PROBED_MASK, REUSE_MASK, UNIFORM_BIT, Reply, Task, is_valid, only_culprits, together
+from tools.derive.probing import (
+    FAMILY_MASK,
+    PROBED_MASK,
+    REUSE_MASK,
+    UNIFORM_BIT,
+    Reply,
+    Task,
+    is_valid,
+    only_culprits,
+    together,
+)
 from tools.derive.tidy import tidy
 
-WAVES = 30
-RANDOM_WORDS = 250
-SAMPLES = 100
+FIRST_GLANCE, SECOND_GLANCE = 200, 800
+WAVES = 60
+RANDOM_WORDS = 600
+SAMPLES = 160
 CLEAN_CHECKS = 2
 _GUARD = 2 << 12  # @P2: under PT the guard would not print, and each form would be found twice
 
@@ -33,28 +44,35 @@ class Explorer:
         """Masks and matches of words that a form would print, but nvdisasm does not accept.
         False for one that proved too broad."""
         self.unexplained: list[Reply] = []
+        self.leads: list[Reply] = []
         self._pruned = False
 
+    def glance(self, count: int) -> Task[bool]:
+        """Whether any of so many words is an instruction."""
+        words = [self.opcode | _GUARD | bit for bit in (0, UNIFORM_BIT)] + self._random_words(count)
+        self.leads += [reply for reply in (yield words) if reply.text]
+        return bool(self.leads)
+
     def explore(self) -> Task[list[Form]]:
-        probes = yield [self.opcode | _GUARD | bit for bit in (0, UNIFORM_BIT)] + self._random_words(14)
-        if not any(reply.text for reply in probes):
+        if not self.leads:
             return []
-        pending = probes + (yield self._random_words(RANDOM_WORDS))
-        clean = 0
+        pending = self.leads + (yield self._random_words(RANDOM_WORDS))
+        clean = -1
         for _ in range(WAVES):
             self.unexplained = [reply for reply in pending if self._is_odd(reply)]
             if self.unexplained:
                 pending = self.unexplained + (yield from self._explain(self.unexplained))
-            elif clean < CLEAN_CHECKS:
-                checks = []
-                if not clean:
-                    self._prune()
-                    checks = [word for learner in self.learners for word in learner.landmarks()]
-                clean += 1
-                checks += [word for learner in self.learners for word in self._samples(learner)]
-                pending = yield checks + self._random_words(RANDOM_WORDS)
-            else:
+                clean = min(clean, 0)
+            elif clean == CLEAN_CHECKS:
                 break
+            else:
+                if clean < 0:
+                    self._prune()
+                clean = max(clean, 0) + 1
+                checks = [word for learner in self.learners for word in self._samples(learner)]
+                if clean == 1:
+                    checks += [word for learner in self.learners for word in learner.landmarks()]
+                pending = yield checks + self._random_words(RANDOM_WORDS)
         vetoes = [Form("", *veto, ()) for veto, holds in sorted(self.vetoes.items()) if holds]
         return vetoes + [learner.form for learner in self.learners]
 
@@ -149,3 +167,13 @@ class Explorer:
                         break
             else:
                 self.learners.remove(learner)
+
+
+def explore_all(explorers: list[Explorer]) -> Task[list[list[Form]]]:
+    """Some opcodes, such as F2F's, are an instruction for one word in a hundred. Their top three
+    bits only say where operands come from, so each one that is found vouches for its siblings."""
+    alive = yield from together(explorer.glance(FIRST_GLANCE) for explorer in explorers)
+    families = {e.opcode & FAMILY_MASK for e, found in zip(explorers, alive, strict=True) if found}
+    doubtful = (e for e in explorers if e.opcode & FAMILY_MASK in families and not e.leads)
+    yield from together(explorer.glance(SECOND_GLANCE) for explorer in doubtful)
+    return (yield from together(explorer.explore() for explorer in explorers))

@@ -49,9 +49,16 @@ def survey(word: int, pinned: int, files: Files) -> Task[Survey]:
 
 
 def ordinary(bits: Bits) -> int:
-    """A value with its top bit set that no single flip turns into zero or all ones, if there is one."""
-    if len(bits) <= 3:
+    """A value that no single flip turns into all ones, nor a wide one into zero or a power of two.
+
+    Registers get different values, or a bit that swaps two of them would seem to change nothing.
+    """
+    if len(bits) < 3:
         return 2 & bits.ones
+    if len(bits) == 3:
+        return 1 << bits.positions[0] // 3 % 3
+    if 6 <= len(bits) <= 8:
+        return 1 << len(bits) - 1 | bits.positions[0] // 8 % 14 + 1 << 1
     return int(("10" * len(bits))[: len(bits)], 2)
 
 
@@ -103,7 +110,9 @@ def _flip(word: int, pinned: int, files: Files) -> Task[tuple[Survey, list[Field
     fields = {i: f for i, f in fields.items() if unexplained.isdisjoint(f.bits.positions)}
     inside = {*wording, *silent, *(bit for f in fields.values() for bit in f.bits.positions)}
     silent = [bit for bit in silent if PROBED_MASK >> bit & 1]
-    edges = [reply for bit, reply in zip(free, flips, strict=True) if bit not in inside and reply.text]
+    edges = [
+        reply for bit, reply in zip(free, flips, strict=True) if bit not in inside and reply.text
+    ]
     return Survey(base, fields, wording, silent, edges), moving
 
 

@@ -18,7 +18,9 @@ def share_layouts(texts: dict[str, str]) -> dict[str, str]:
     layouts: dict[str, str] = {}
     for pattern in _PATTERNS:
         counts = Counter(found for text in texts.values() for found in pattern.findall(text))
-        names = {text: _name(text) for text, n in counts.items() if n > 2 and len(text) >= _SHORTEST}
+        names = {
+            text: _name(text) for text, n in counts.items() if n > 2 and len(text) >= _SHORTEST
+        }
         layouts |= {name: text for text, name in names.items()}
         if len(set(names.values())) != len(names):
             raise RuntimeError("two layouts have one name")
@@ -26,11 +28,13 @@ def share_layouts(texts: dict[str, str]) -> dict[str, str]:
         def use(match: re.Match[str], names: dict[str, str] = names) -> str:
             if match[0] not in names:
                 return match[0]
-            runs_on = match.string[match.end()].isalnum()
+            runs_on = re.match(r"\w", match.string[match.end()])
             return f"${{{names[match[0]]}}}" if runs_on else f"${names[match[0]]}"
 
         texts = {target: pattern.sub(use, text) for target, text in texts.items()}
-    lines = ["# Derived by `python -m tools.derive`; do not edit. What `$name` stands for in the tables."]
+    lines = [
+        "# Derived by `python -m tools.derive`; do not edit. What `$name` stands for in the tables."
+    ]
     lines += [f"{name} = {text}" for name, text in sorted(layouts.items())]
     return texts | {"layouts": "\n".join(lines) + "\n"}
 

@@ -159,7 +159,11 @@ class Learner:
         spans = []
         for group in self.groups:
             cells = [self.cells[word] for word in self._variants(group)]
-            seen = {c[index]: _TOKEN.findall(c[index]) for c in cells if c and c[index] != "".join(tokens)}
+            seen = {
+                c[index]: _TOKEN.findall(c[index])
+                for c in cells
+                if c and c[index] != "".join(tokens)
+            }
             if not seen:
                 continue
             seen["".join(tokens)] = tokens
@@ -178,7 +182,12 @@ class Learner:
             return max(range(len(texts)), key=lambda v: (is_valid(texts[v]), len(texts[v] or "")))
 
         ties = [
-            (index, a, b, b.choice.bits.write(a.choice.bits.write(self.base, longest(a)), longest(b)))
+            (
+                index,
+                a,
+                b,
+                b.choice.bits.write(a.choice.bits.write(self.base, longest(a)), longest(b)),
+            )
             for index, cell in enumerate(spans)
             for a, b in combinations(cell, 2)
             if a.start == a.end == b.start == b.end
@@ -289,7 +298,9 @@ class Learner:
     def plainest(self) -> int:
         word = self.base
         for group, values in self._values[True].items():
-            value = min(values, key=lambda v: len("".join(self.cells[self.base & ~group | v] or ())))
+            value = min(
+                values, key=lambda v: len("".join(self.cells[self.base & ~group | v] or ()))
+            )
             if self.form.accepts(word & ~group | value):
                 word = word & ~group | value
         return word

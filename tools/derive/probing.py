@@ -16,13 +16,16 @@ A = TypeVar("A")
 # Stall 1, no yield, no scoreboards. Reuse flags print only when the yield bit is set like this.
 CONTROL = 0x7F1 << 105
 OPCODE_MASK = 0xFFF
+FAMILY_MASK = 0x1FF
 # In effect the top bit of the opcode: it can change what is read while the text stays the same.
 UNIFORM_BIT = 1 << 91
 PROBED_MASK = (1 << 105) - (1 << 12) | 3 << 126
 # These belong to the control word. They are part of a form only where they show in its text.
 REUSE_MASK = 15 << 122
 
-_ANCHOR = re.compile("(" + ATOM.pattern.replace("(   U?R", "(?:U?R") + r"|,\ |[\ +\[\]])", ATOM.flags)
+_ANCHOR = re.compile(
+    "(" + ATOM.pattern.replace("(   U?R", "(?:U?R") + r"|,\ |[\ +\[\]])", ATOM.flags
+)
 _OWN_SPACE = re.compile(r"(INF|[QS]NAN|-0\.0) ")  # it belongs to the number, and separates nothing
 _INVALID = re.compile(r"INVALID|\?")
 SEPARATORS = frozenset([", ", " ", "+", "[", "]"])
@@ -73,7 +76,9 @@ class Reply(NamedTuple):
 Task = Generator[list[int], list[Reply], T]
 
 
-def together(tasks: Iterable[Generator[list[int], list[A], T]]) -> Generator[list[int], list[A], list[T]]:
+def together(
+    tasks: Iterable[Generator[list[int], list[A], T]],
+) -> Generator[list[int], list[A], list[T]]:
     """Run tasks in step, so that each round of their questions is one batch."""
     running = dict(enumerate(tasks))
     results: dict[int, T] = {}
@@ -111,7 +116,9 @@ def complete(task: Generator[list[int], list[A], T], oracle: Callable[[list[int]
         return result
 
 
-def only_culprits(word: int, base: int, masks: list[int], is_odd: Callable[[Reply], bool]) -> Task[tuple[Reply, list[int]]]:
+def only_culprits(
+    word: int, base: int, masks: list[int], is_odd: Callable[[Reply], bool]
+) -> Task[tuple[Reply, list[int]]]:
     """Set as many `masks` of an odd word back to `base` as can be while `is_odd(reply)` holds.
 
     Returns the reply to what is left, and the masks that still differ.

@@ -1,4 +1,4 @@
-"""Marks the forms in whose control word nvdisasm accepts no write or no read scoreboard."""
+"""Marks the forms in whose control word nvdisasm accepts no write scoreboard, read scoreboard or wait."""
 
 from random import Random
 
@@ -7,13 +7,13 @@ from tools.derive.access import random_word
 from tools.derive.probing import CONTROL
 from tools.vendor import disassemble
 
-_SCOREBOARD_ZERO = {"no-write": 7 << 110, "no-read": 7 << 113}
+_CHANGES = {"no-write": 7 << 110, "no-read": 7 << 113, "no-wait": 63 << 116}
 
 
 def mark_scoreboards(table: Table, arch: str) -> None:
     forms = [form for forms in table.blocks().values() for form in forms if form.pieces]
     words = [random_word(form, table, Random(form.match)) or form.match for form in forms]
-    for flag, bits in _SCOREBOARD_ZERO.items():
+    for flag, bits in _CHANGES.items():
         texts = disassemble([word | CONTROL ^ bits for word in words], arch)
         for form, text in zip(forms, texts, strict=True):
             if text is None:

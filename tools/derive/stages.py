@@ -6,7 +6,7 @@ from random import Random
 
 from patchkit.codec.table import Table
 from tools.derive.access import learn_access, random_word
-from tools.derive.explore import Explorer
+from tools.derive.explore import Explorer, explore_all
 from tools.derive.probing import CONTROL, OPCODE_MASK, ask, complete, together
 from tools.derive.scoreboards import mark_scoreboards
 from tools.derive.targets import register_files, widest_variant
@@ -27,8 +27,7 @@ def probe(target: str, folder: Path) -> Path:
 
 def _forms(target: str) -> str:
     explorers = [Explorer(opcode, register_files(target)) for opcode in range(OPCODE_MASK + 1)]
-    tasks = together(explorer.explore() for explorer in explorers)
-    found = complete(tasks, partial(ask, widest_variant(target)))
+    found = complete(explore_all(explorers), partial(ask, widest_variant(target)))
     for explorer in explorers:
         for reply in explorer.unexplained[:3]:
             print(f"{target}: no form explains {reply.word:#x}: {reply.text}", flush=True)
@@ -44,4 +43,6 @@ def _access(target: str, table: Table) -> str:
     tasks = together(learn_access(form, table) for form in forms)
     learnt = complete(tasks, lambda words: marks_of(arch, [word | CONTROL for word in words]))
     marked = dict(zip(forms, learnt, strict=True))
-    return table_text(target, {code: [marked.get(f, f) for f in block] for code, block in blocks.items()})
+    return table_text(
+        target, {code: [marked.get(f, f) for f in block] for code, block in blocks.items()}
+    )

@@ -34,14 +34,18 @@ def _tidy(form: Form) -> Form | None:
     if not all(is_valid(piece) for piece in leaves(form.pieces) if isinstance(piece, str)):
         return None
     choices = {
-        choice: Choice(choice.bits, tuple(text if is_valid(text) else None for text in choice.texts))
+        choice: Choice(
+            choice.bits, tuple(text if is_valid(text) else None for text in choice.texts)
+        )
         for choice in form.choices
     }
     mask, match = form.mask, form.match
     while True:  # a bit that has only one valid value is fixed, which may fix others
         before = mask
         for choice in choices.values():
-            words = [word for word in _words(choice) if not (word ^ match) & mask & choice.bits.mask]
+            words = [
+                word for word in _words(choice) if not (word ^ match) & mask & choice.bits.mask
+            ]
             if not words:
                 return None
             for bit in choice.bits.positions:

@@ -45,7 +45,9 @@ def _set_registers(change: Change, count: int) -> None:
         before, after = map(resources.largest_block, (function.registers, count))
         if after < before:
             report.resources["largest block"] = before, after
-            report.notes.append(f"warning: a block of more than {after} threads will no longer launch")
+            report.notes.append(
+                f"warning: a block of more than {after} threads will no longer launch"
+            )
     report.resources["registers"] = function.registers, count
     info = function.section.header.info
     if info >> REGISTERS_SHIFT:
@@ -87,5 +89,7 @@ def write_shared_counts(cubin: Cubin, counts: dict[int, int], revision: Revision
     for position, record in enumerate(records):
         for entry in record.entries or () if record.name == "REGCOUNT" else ():
             if entry["function"] in counts:
-                records[position] = record.with_entries([entry | {"count": counts[entry["function"]]}])
+                records[position] = record.with_entries(
+                    [entry | {"count": counts[entry["function"]]}]
+                )
     revision.content(cubin.shared_info)[:] = build_attributes(records)

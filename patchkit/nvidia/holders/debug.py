@@ -31,7 +31,9 @@ def follow_debug_tables(cubin: Cubin, changes: dict[int, Change], revision: Revi
 
 def address_relocations(cubin: Cubin, section: Section) -> list[tuple[Relocation, int]]:
     """A debug section's relocations, each with the offset that it names in its symbol's section."""
-    relocations = (r for r in cubin.relocations_in[section.index] if relocation_type(r.type).operand)
+    relocations = (
+        r for r in cubin.relocations_in[section.index] if relocation_type(r.type).operand
+    )
     return [(r, r.symbol.value + (addend_of(cubin.image, r) or 0)) for r in relocations]
 
 
@@ -67,9 +69,13 @@ def _splice_lines(data: bytes, owners: Owners, _: int) -> Splices:
             raise EditError("a sequence of lines sets its address twice, which is not understood")
         start = change.layout.arrival(base)
         end = change.layout.arrival(min(base + sequence.size, change.function.section.file_size))
-        origins = [(new - start, old - base) for new, old in change.layout.origins if start <= new < end]
+        origins = [
+            (new - start, old - base) for new, old in change.layout.origins if start <= new < end
+        ]
         rows = lines.follow(sequence.rows, origins)
-        splices.replace(sequence.unit, sequence.start, sequence.end, lines.build(sequence, rows, end - start))
+        splices.replace(
+            sequence.unit, sequence.start, sequence.end, lines.build(sequence, rows, end - start)
+        )
         change.report.follow("in line tables", len(rows))
     return splices
 
@@ -92,7 +98,9 @@ def _splice_frames(data: bytes, owners: Owners, width: int) -> Splices:
             target = _rule_address(change, old)
             distance, new = (target - new) % _WRAP, target
             if distance != advance.distance % _WRAP:
-                splices.replace(frame.unit, advance.start, advance.end, frames.build_advance(frame, distance))
+                splices.replace(
+                    frame.unit, advance.start, advance.end, frames.build_advance(frame, distance)
+                )
                 change.report.follow("in frame tables")
     return splices
 

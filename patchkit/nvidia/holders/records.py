@@ -26,7 +26,9 @@ def follow_records(change: Change) -> None:
         entries = record.entries
         if entries is None or not record.kind or not record.kind.having("site"):
             continue
-        kept = {n: new for n, entry in enumerate(entries) if (new := _follow(change, record, entry))}
+        kept = {
+            n: new for n, entry in enumerate(entries) if (new := _follow(change, record, entry))
+        }
         change.report.follow("in attributes", sum(entries[n] != new for n, new in kept.items()))
         if belongs := COMPLETE.get(record.name):
             listed = {entry["offset"] for entry in kept.values()}
@@ -51,7 +53,11 @@ def _follow(change: Change, record: Attribute, entry: Entry) -> Entry | None:
     names_register = "register" in entry or record.name == _LEADER
     if names_register and instruction.reads != change.code.originals[old].reads:
         return None
-    if record.name in COMPLETE and instruction.address is None and not COMPLETE[record.name](instruction):
+    if (
+        record.name in COMPLETE
+        and instruction.address is None
+        and not COMPLETE[record.name](instruction)
+    ):
         return None
     moved = entry | {"offset": layout.addresses[instruction]}
     if "targets" in entry:
@@ -59,7 +65,9 @@ def _follow(change: Change, record: Attribute, entry: Entry) -> Entry | None:
     return moved
 
 
-def _reorder_follower(records: list[Attribute], position: int, order: list[int], count: int) -> None:
+def _reorder_follower(
+    records: list[Attribute], position: int, order: list[int], count: int
+) -> None:
     entries = records[position].entries or []
     if len(entries) != count:
         raise EditError(f"EIATTR_{_FOLLOWER} does not run parallel to EIATTR_{_LEADER}")

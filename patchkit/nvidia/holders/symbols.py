@@ -39,7 +39,10 @@ def _new_offset(change: Change, relocation: Relocation) -> int | None:
     instruction, isa = change.layout.site(index * SIZE), change.function.cubin.isa
     if not instruction:
         return None
-    old, new = isa.operation(change.code.originals[index * SIZE].word), isa.operation(instruction.word)
+    old, new = (
+        isa.operation(change.code.originals[index * SIZE].word),
+        isa.operation(instruction.word),
+    )
     places = [[(str(f.bits), f.value(op.word)) for f in op.fields("int")] for op in (old, new)]
     return change.layout.addresses[instruction] + within if places[0] == places[1] else None
 
@@ -52,7 +55,9 @@ def follow_addends(change: Change, changes: dict[int, Change]) -> None:
         if not kind.operand:
             continue
         if old is None:
-            raise EditError(f"a relocation of type {kind.name} points into the code, and is not understood")
+            raise EditError(
+                f"a relocation of type {kind.name} points into the code, and is not understood"
+            )
         holder = cubin.image.section(relocation.table.header.info)
         new = _new_addend(change, relocation.symbol, old, in_code=holder in cubin.code_sections)
         if new == old:

@@ -1,0 +1,12 @@
+import os
+
+import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """In a full run a skip is a failure, so that no oracle can go missing unseen."""
+    report = yield
+    if report.skipped and os.environ.get("PATCHKIT_FULL") and not item.get_closest_marker("gpu"):
+        report.outcome, report.longrepr = "failed", f"skipped in a full run: {report.longrepr}"
+    return report

@@ -1,0 +1,79 @@
+"""The shipped tables against nvdisasm."""
+
+import re
+from functools import partial
+
+import pytest
+
+from patchkit.nvidia.sass import sass
+from tests.support import SAMPLES, needs_compiler, needs_full
+from tools import corpus
+from tools.derive.explore import Explorer, explore_all
+from tools.derive.probing import ask, complete
+from tools.derive.targets import PARENTS, register_files, widest_variant
+from tools.derive.tidy import tidy
+from tools.derive.writing import form_line
+from tools.survey import codec
+from tools.vendor import run
+
+
+def assert_clean(tally, least, *allowed):
+    assert tally.counts.pop("instructions") >= least
+    assert {what for what, count in tally.counts.items() if count} <= set(allowed), str(tally)
+
+
+@pytest.mark.parametrize("target", PARENTS)
+def test_random_encodings_of_every_form(target):
+    arch = widest_variant(target)
+    tally = codec.compare_words(arch, codec.random_encodings(arch, each=6, seed=1), compiled=False)
+    assert_clean(tally, 4000, "printed, though nvdisasm rejects it")
+
+
+@needs_full
+@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_87", "sm_90", "sm_101", "sm_110", "sm_121"])
+def test_the_library_that_was_kept_out_of_derivation(arch):
+    words = codec.words_of(path for path in corpus.cubins("curand") if corpus.arch_of(path) == arch)
+    assert_clean(codec.compare_words(arch, words, compiled=True), 50_000)
+
+
+@needs_full
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90a", "sm_100f", "sm_120f"])
+def test_tensor_code(arch):
+    paths = [path for path in corpus.sample("cublas", 2000) if corpus.arch_of(path) == arch]
+    words = codec.words_of([path for path in paths if path.stat().st_size < 2e6][:4])
+    assert any("MMA" in sass(arch).operation(word).opcode for word in words)
+    assert_clean(codec.compare_words(arch, words, compiled=True), 10_000)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [p for p in SAMPLES if "legacy" not in p.name and "pointers" not in p.name],
+    ids=lambda p: p.stem,
+)
+def test_def_use_of_the_samples(path):
+    assert_clean(codec.compare_effects(path), 50, codec.CALLS)
+
+
+@needs_compiler
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_90a", "sm_107a", "sm_120a"])
+def test_textures_atomics_and_other_rare_instructions(arch, tmp_path):
+    source = SAMPLES[0].parents[1] / "tools" / "derive" / "showcase.cu"
+    run("nvcc", "-cubin", f"-arch={arch}", "-w", source, "-o", path := tmp_path / "showcase.cubin")
+    assert_clean(codec.compare_words(arch, codec.words_of([path]), compiled=True), 2000)
+    assert_clean(codec.compare_effects(path), 2000, codec.CALLS)
+
+
+@needs_full
+def test_probing_gives_the_shipped_forms_again():
+    """For FFMA, IADD3 and BRA, up to what later stages add: access marks and defaults."""
+
+    def bare(form):
+        return re.sub(r" [rwx]\d>", ">", form_line(form).rpartition(";")[0])
+
+    opcodes = [0x223, 0x210, 0x947]
+    explorers = [Explorer(opcode, register_files("sm_90")) for opcode in opcodes]
+    found = complete(explore_all(explorers), partial(ask, "sm_90a"))
+    shipped = sass("sm_90").table.blocks()
+    assert [list(map(bare, tidy(forms))) for forms in found] == [
+        list(map(bare, shipped[opcode])) for opcode in opcodes
+    ]

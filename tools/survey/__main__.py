@@ -1,0 +1,71 @@
+"""python -m tools.survey [CHECK...]: the figures in docs/evidence.md. All of them take half an hour."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tools import corpus
+from tools.derive.targets import PARENTS, widest_variant
+from tools.survey import codec, files
+from tools.survey.tally import Tally
+
+CUBLAS_SAMPLE = 500
+TARGETS = [widest_variant(target) for target in PARENTS]
+
+
+def _corpus() -> list[Path]:
+    return (
+        corpus.cubins("nvjpeg") + corpus.cubins("curand") + corpus.sample("cublas", CUBLAS_SAMPLE)
+    )
+
+
+def _held_out(arch: str) -> Tally:
+    paths = (path for path in corpus.cubins("curand") if corpus.arch_of(path) == arch)
+    return codec.compare_words(arch, codec.words_of(paths), compiled=True)
+
+
+def _forms(arch: str) -> Tally:
+    return codec.compare_words(arch, codec.random_encodings(arch, each=100, seed=7), compiled=False)
+
+
+def _blind(arch: str) -> Tally:
+    return codec.compare_words(arch, codec.blind_words(arch, each=300, seed=7), compiled=False)
+
+
+def _effect_files() -> list[Path]:
+    """nvdisasm 13 charts only ELF ABI 8, and is slow at it."""
+    paths = (
+        corpus.sample("curand", 200) + corpus.sample("cublas", 200) + corpus.sample("nvjpeg", 60)
+    )
+    return [path for path in paths if path.stat().st_size < 2e6 and path.read_bytes()[8] == 8]
+
+
+CHECKS: dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]] = {
+    "held-out": (_held_out, lambda: sorted(set(map(corpus.arch_of, corpus.cubins("curand"))))),
+    "forms": (_forms, lambda: TARGETS),
+    "blind": (_blind, lambda: TARGETS),
+    "effects": (codec.compare_effects, _effect_files),
+    "round-trip": (files.round_trip, _corpus),
+    "padding": (files.padded, _corpus),
+    "audit": (files.audit, _corpus),
+}
+
+
+@click.command()
+@click.argument("checks", nargs=-1, type=click.Choice(list(CHECKS)))
+@click.option("--one-in", default=1, help="Take only every n-th input, for a quick look.")
+def main(checks: tuple[str, ...], one_in: int) -> None:
+    for name in checks or CHECKS:
+        check, inputs = CHECKS[name]
+        total = Tally()
+        with ProcessPoolExecutor() as pool:
+            for tally in pool.map(check, inputs()[::one_in]):
+                total.merge(tally)
+        click.echo(f"{name}:\n{total}")
+
+
+if __name__ == "__main__":
+    main()
