@@ -50,11 +50,11 @@ class Binary:
 
     @property
     def functions(self) -> list[Kernel]:
-        """Device functions with a section of their own, as in `-rdc` objects. They edit like kernels."""
+        """Device functions with a section of their own, as in `-rdc` objects."""
         return [kernel for routine, kernel in self._wrappers.items() if not routine.is_kernel]
 
     def select(self, *patterns: str) -> list[Kernel]:
-        """The kernels and functions whose name, mangled or not, matches a glob. Each must match one."""
+        """The kernels and functions whose name, mangled or not, matches one of the globs."""
         chosen: set[Kernel] = set()
         everything = list(self._wrappers.values())
         for pattern in patterns:

@@ -87,7 +87,7 @@ class Kernel:
     def registers(self, count: int) -> None:
         if count < self.registers:
             raise EditError(
-                f"{printable(self.name)}: its {self.registers} registers cannot be lowered to {count}"
+                f"{printable(self.name)}: {self.registers} registers cannot become {count}"
             )
         self.routine.requested_registers = count
 
@@ -107,7 +107,7 @@ class Kernel:
         return list(self._loops[1])
 
     def hot_loop(self) -> Loop:
-        """The loop where a static guess puts most of the time. Raises `Skip` if there is no loop."""
+        """The loop where a static guess puts most of the time. Raises `Skip` if there is none."""
         if not (loops := self.loops):
             raise Skip("it has no loop")
         return max(loops, key=lambda loop: loop.heat)
@@ -135,7 +135,7 @@ class Kernel:
         return _instructions(nodes)
 
     def replace(self, site: Instruction, text: str) -> list[Instruction]:
-        """The first new instruction with the same opcode takes over what the file records of `site`."""
+        """The first new instruction with its opcode takes over what the file records of `site`."""
         with self._editing(site) as code:
             nodes = self._assemble(text, site)
             inherit(site, _instructions(nodes))
@@ -147,7 +147,7 @@ class Kernel:
             code.remove(site)
 
     def move_before(self, site: Instruction, other: Instruction) -> None:
-        """Branches to `site` keep arriving at its old place; branches to `other` now run it first."""
+        """Branches to `site` still arrive at its old place; those to `other` now run it first."""
         with self._editing(site) as code:
             code.move_before(site, other)
 
@@ -156,7 +156,7 @@ class Kernel:
         old = self.instructions
         if self.routine.code.functions:
             raise EditError(
-                f"{printable(self.name)}: a kernel that holds local functions cannot be replaced whole"
+                f"{printable(self.name)}: it holds local functions, so it cannot be replaced whole"
             )
         new = self.insert_before(old[0], f"{text}\n{self.routine.isa.trailer}")
         for instruction in old:

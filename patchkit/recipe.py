@@ -51,16 +51,15 @@ class Recipe:
             raise RecipeError(f"{self.path} has no function patch(kernel)")
         self._patch: Callable[..., object] = module.patch
         self.description = inspect.cleandoc(module.__doc__ or self._patch.__doc__ or "")
-        _, *rest = [*inspect.signature(self._patch).parameters.values()] or [None]
-        self.options = {
-            p.name: p for p in rest if p and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        }
+        rest = [*inspect.signature(self._patch).parameters.values()][1:]
+        self.options = {p.name: p for p in rest if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
 
     def convert(self, settings: Mapping[str, str]) -> dict[str, Any]:
         """Values for the options from their text, by the types that the recipe gives them."""
         for name in settings.keys() - self.options.keys():
             raise OptionError(
-                f"{self.path.name} has no option {name!r}. It has: {', '.join(self.options) or 'none'}"
+                f"{self.path.name} has no option {name!r}."
+                f" It has: {', '.join(self.options) or 'none'}"
             )
         for name, option in self.options.items():
             if option.default is option.empty and name not in settings:

@@ -1,9 +1,9 @@
 """Let other warps issue in the middle of long runs of FFMA.
 
-The compiler keeps a warp on the scheduler for a whole run of FFMAs, so that the reuse cache can feed
-each from the one before. Meanwhile a warp that is ready to start a tensor operation or a load has
-to wait. This makes every `every`-th FFMA of a run yield, which also drops its reuse flags. Only
-control bits change, so the results stay the same. Whether it is faster depends on the kernel: time it.
+The compiler keeps a warp on the scheduler for a whole run of FFMAs, so that the reuse cache can
+feed each from the one before. Meanwhile a warp that is ready to start a tensor operation or a load
+has to wait. This makes every `every`-th FFMA of a run yield, which also drops its reuse flags.
+Only control bits change, so the results stay the same. Whether it is faster depends on the kernel.
 """
 
 from itertools import groupby

@@ -49,7 +49,7 @@ def offsets(kernel, name):
 
 
 def crafted(path, change):
-    """The file's bytes after `change(revision, function)`, where `function` is its first kernel's."""
+    """The file's bytes after `change(revision, function)`, given its first kernel's function."""
     binary = patchkit.load(path)
     revision = Revision(binary.cubin.image)
     change(revision, binary.kernels[0].routine.function)

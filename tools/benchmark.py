@@ -30,7 +30,8 @@ if not pid:
 _, status, usage = os.wait4(pid, 0)
 print(status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)"""
 _ASSEMBLE = "import sys, patchkit; patchkit.isa(sys.argv[1]).assemble(open(sys.argv[2]).read())"
-_TEXTS = "import sys, patchkit; [i.text for k in patchkit.load(sys.argv[1]).kernels for i in k.instructions]"
+_TEXTS = """import sys, patchkit
+for kernel in patchkit.load(sys.argv[1]).kernels: [i.text for i in kernel.instructions]"""
 _EDIT = """import sys, patchkit
 binary = patchkit.load(sys.argv[1]); kernel = binary.kernel(sys.argv[2])
 for site in kernel.instructions[::5]: kernel.insert_before(site, "NOP")
@@ -63,7 +64,8 @@ def compare(path: Path, commands: dict[str, Command], runs: int) -> None:
     for name, cost in zip(commands, costs, strict=True):
         ratio = cost.seconds / costs[0].seconds
         click.echo(
-            f"  {name:<24}{cost.seconds:7.3f} s {ratio:6.2f}x the time {1 / ratio:6.2f}x as fast {cost.megabytes:6.0f} MB"
+            f"  {name:<24}{cost.seconds:7.3f} s {ratio:6.2f}x the time"
+            f" {1 / ratio:6.2f}x as fast {cost.megabytes:6.0f} MB"
         )
 
 

@@ -30,9 +30,11 @@ _LISTS = dict.fromkeys(
     [0x1C, 0x1D, 0x25, 0x27, 0x28, 0x2D, 0x31, 0x46, 0x47, 0x57, 0x59, 0x65], (1, 0)
 )
 _LISTS |= {0x2E: (2, 0), 0x39: (4, 0), 0x40: (3, 0), 0x44: (2, 0), 0x55: (2, 1)}
+_BODILESS = ("SHT_NOBITS", 0x70000007, 0x70000009, 0x7000000A, 0x70000015)
 _BRANCH_TARGETS = 0x34
 _CLEARS_FIELD = (72, 73)  # relocation types that put no address in place
 _DEBUG = (".debug_frame", ".debug_line", ".nv_debug_line_sass")
+_CHECKED_APART = (".text", ".symtab", ".rel", *_DEBUG)
 
 
 class Problem(NamedTuple):
@@ -45,7 +47,12 @@ class _File:
         self.path = path
         self.elf = ELFFile(io.BytesIO(data := path.read_bytes()))
         self.sections = [s for s in self.elf.iter_sections() if "merc." not in s.name]
-        self.data = [data[s["sh_offset"] : s["sh_offset"] + s["sh_size"]] for s in self.sections]
+        self.data = [
+            b""
+            if s["sh_type"] in _BODILESS
+            else data[s["sh_offset"] : s["sh_offset"] + s["sh_size"]]
+            for s in self.sections
+        ]
         table: Any = self.elf.get_section_by_name(".symtab")
         self.symbols = list(table.iter_symbols())
         others = table.data()[5::24] if self.elf.elfclass == 64 else table.data()[13::16]
@@ -107,8 +114,8 @@ class _Check:
         if [s.name for s in self.old.sections] != [s.name for s in self.new.sections]:
             yield Problem("section", "the sections differ")
             return
-        for section in self.old.code:
-            yield from self._instructions(section)
+        for index in self.old.code:
+            yield from self._instructions(index)
         tables = self._tables()
         for index, section in enumerate(self.old.sections):
             old, new = self.old.data[index], self.new.data[index]
@@ -117,9 +124,8 @@ class _Check:
             elif index in tables:
                 if tables[index] != new:
                     yield Problem("table", section.name)
-            elif index not in self.old.code and old != new and section["sh_type"] != "SHT_NOBITS":
-                if not section.name.startswith((".symtab", ".rel", ".nv.shared", *_DEBUG)):
-                    yield Problem("data", section.name)
+            elif old != new and not section.name.startswith(_CHECKED_APART):
+                yield Problem("data", section.name)
         yield from self._symbols()
         yield from self._relocations()
         yield from self._debug("frame", ".debug_frame", _frame_rows)
@@ -351,5 +357,5 @@ def _line_rows(file: _File, data: bytes) -> Iterator[tuple[int, list[Any]]]:
 
 
 def check(original: Path, padded: Path, every: int = 5) -> list[Problem]:
-    """`padded` has to be `original` with a NOP before every `every`-th instruction of each kernel."""
+    """`padded` has to be `original` with a NOP before each `every`-th kernel instruction."""
     return list(_Check(original, padded, every).problems())

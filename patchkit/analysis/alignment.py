@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 
 Pair = tuple[int | None, int | None]
 Path = tuple[int, int, int, "Path | None"]
-"""Where it ends in each sequence, how many equal items led there, and the path up to the edit before."""
+"""Its end in each sequence, how many equal items led there, and the path before the last edit."""
 _EDITS_A_ROUND = 128
 
 

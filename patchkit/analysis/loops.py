@@ -30,7 +30,7 @@ class Loop:
 
     @property
     def heat(self) -> int:
-        """The work in the loop itself, outside its inner loops, times a guess at how often it runs."""
+        """The work outside its inner loops, times a guess at how often it runs."""
         inner = {block for child in self.children for block in child.blocks}
         own = (i for block in self.blocks if block not in inner for i in block.instructions)
         trips: int = ASSUMED_TRIPS**self.depth
@@ -74,7 +74,7 @@ def find_loops(flow: ControlFlow) -> list[Loop]:
 
 
 def _dominators(order: list[Block], rank: dict[Block, int], entries: set[Block]) -> dict[int, int]:
-    """Immediate dominators by rank, after Cooper, Harvey and Kennedy. Rank 0 is above the entries."""
+    """Immediate dominators by rank (Cooper, Harvey and Kennedy). Rank 0 is above the entries."""
     dominator = {0: 0} | {rank[entry]: 0 for entry in entries}
 
     def common(first: int, second: int) -> int:

@@ -17,7 +17,7 @@ Complete = Callable[[Statement], list[Statement]]
 
 
 class Names:
-    """The registers behind `%name`. A name means the same registers in every snippet of a kernel."""
+    """The registers behind `%name`. A name means the same in all of a kernel's snippets."""
 
     def __init__(self, pick: Callable[[int], list[str]]) -> None:
         self._pick = pick

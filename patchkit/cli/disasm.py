@@ -19,7 +19,8 @@ def command(source: str, patterns: tuple[str, ...], output: str | None) -> None:
         text.encode() for text in listing(binary, binary.select(*patterns) if patterns else None)
     )
     if not output:
-        click.get_binary_stream("stdout").writelines(chunks)
+        for chunk in chunks:
+            click.echo(chunk, nl=False)
     elif os.path.exists(output) and os.path.samefile(source, output):
         raise click.UsageError("the listing would overwrite the binary")
     else:

@@ -1,7 +1,8 @@
 """A value scattered over the bits of an instruction word."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 
 
 class Bits:
@@ -55,3 +56,7 @@ class Bits:
 
     def write(self, word: int, value: int) -> int:
         return word & ~self.mask | self.place(value)
+
+
+def union(masks: Iterable[int]) -> int:
+    return reduce(or_, masks, 0)

@@ -1,19 +1,15 @@
 """A form: the words that share fixed bits and one text template."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+from patchkit.codec.bits import union
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
 from patchkit.codec.printer import compile_printer
 from patchkit.ir.operands import Effects, Register
+from patchkit.memo import Memo
 
-
-def leaves(pieces: Iterable[Piece]) -> Iterator[str | Choice | Field]:
-    for piece in pieces:
-        if isinstance(piece, Omissible):
-            yield from leaves(piece.pieces)
-        else:
-            yield piece
+_ALL_BITS = (1 << 128) - 1  # a negative mask would make each AND slower
 
 
 class Form:
@@ -38,23 +34,33 @@ class Form:
         self.choices = [piece for piece in leaves(pieces) if isinstance(piece, Choice)]
         self.target = next((field for field in self.fields if field.kind == "rel"), None)
         self._partial = [choice for choice in self.choices if None in choice.texts]
-        self.has_holes = bool(self._partial)
+        self.holes = union(choice.bits.mask for choice in self._partial)
+        """The bits of the choices that lack some value."""
+        self.is_whole: Memo[int, bool] = Memo(self._has_no_hole)
+        """By `word & holes`: whether every choice has a text."""
+
+    def _has_no_hole(self, word: int) -> bool:
+        return all(choice.pick(word) is not None for choice in self._partial)
 
     @cached_property
     def claimed(self) -> int:
         """The bits that the form fixes or that its text depends on."""
-        claimed = self.mask
-        for bits in [field.bits for field in self.fields] + [c.bits for c in self.choices]:
-            claimed |= bits.mask
-        return claimed
+        return self.mask | self.numbers | union(choice.bits.mask for choice in self.choices)
+
+    @cached_property
+    def numbers(self) -> int:
+        """The bits of its fields."""
+        return union(field.bits.mask for field in self.fields)
+
+    @cached_property
+    def shape(self) -> int:
+        """The bits on which the skeleton of its text can depend. The guard changes no encoding."""
+        omissible = leaves(piece for piece in self.pieces[1:] if isinstance(piece, Omissible))
+        registers = (p.bits.mask for p in omissible if isinstance(p, Field) and p.file)
+        return ~self.numbers & _ALL_BITS | self.mask | union(registers)
 
     def accepts(self, word: int) -> bool:
-        if word & self.mask != self.match:
-            return False
-        for choice in self._partial:  # noqa: SIM110 (a loop is twice as fast as all())
-            if choice.texts[choice.bits.read(word)] is None:
-                return False
-        return True
+        return word & self.mask == self.match and self.is_whole[word & self.holes]
 
     @cached_property
     def print(self) -> Callable[[int, int], str]:

@@ -1,8 +1,8 @@
 """What to tell a user whose instruction matches no form."""
 
 from patchkit.codec.atoms import skeleton
-from patchkit.codec.form import Form, leaves
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+from patchkit.codec.form import Form
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
 from patchkit.codec.table import Table
 from patchkit.errors import AssemblyError
 

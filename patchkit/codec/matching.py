@@ -25,7 +25,23 @@ class Match(NamedTuple):
 
 
 def match_form(form: Form, text: str) -> Match | None:
+    for needed in _needs(form):
+        if needed not in text:
+            return None
     return next(_matches(form.pieces, text, Match(form.match, form.mask), form.fill), None)
+
+
+@cache
+def _needs(form: Form) -> list[str]:
+    """Stretches that any skeleton of the form has. They rule out most forms at little cost."""
+    stretches = "".join(_wording(p)[0] if isinstance(p, str | Field) else "\n" for p in form.pieces)
+    return sorted(set(stretches.split()), key=len, reverse=True)
+
+
+def _wording(piece: str | Field) -> tuple[str, tuple[Slot, ...]]:
+    if isinstance(piece, Field):
+        return (piece.kind if piece.file else "") + "#", (piece,)
+    return _literal(piece)
 
 
 @cache
@@ -52,11 +68,7 @@ def _matches(pieces: Sequence[Piece], text: str, state: Match, fill: int) -> Ite
             if omitted := state.having(default.known, default.word):
                 yield from _matches(pieces[index + 1 :], text, omitted, fill)
             return
-        slots: tuple[Slot, ...]
-        if isinstance(piece, Field):
-            wording, slots = (piece.kind if piece.file else "") + "#", (piece,)
-        else:
-            wording, slots = _literal(piece)
+        wording, slots = _wording(piece)
         if not text.startswith(wording):
             return
         text = text[len(wording) :]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -120,3 +121,11 @@ class Omissible(NamedTuple):
 
 
 Piece = str | Choice | Field | Omissible
+
+
+def leaves(pieces: Iterable[Piece]) -> Iterator[str | Choice | Field]:
+    for piece in pieces:
+        if isinstance(piece, Omissible):
+            yield from leaves(piece.pieces)
+        else:
+            yield piece

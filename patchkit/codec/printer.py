@@ -1,66 +1,66 @@
-"""Compiles a form's template into one f-string, some ten times as fast as walking its pieces.
+"""Compiles a form's template into one f-string with a dictionary look-up for each operand.
 
-Only bit positions and generated names go into the source; every text reaches it as a value.
+Only bit masks and generated names go into the source; every text reaches it as a value.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 
-from patchkit.codec.bits import Bits
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+from patchkit.codec.bits import union
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
 from patchkit.memo import Memo
 
 
 def compile_printer(pieces: Iterable[Piece]) -> Callable[[int, int], str]:
     scope: dict[str, object] = {}
-
-    def named(value: object) -> str:
-        scope[name := f"v{len(scope)}"] = value
-        return name
-
-    def expression(piece: Piece) -> str:
-        if isinstance(piece, str):
-            return named(piece)
-        if isinstance(piece, Choice):
-            return f"{named(piece.texts)}[{_read(piece.bits)}]"
-        if isinstance(piece, Field) and piece.kind == "rel":
-            return f"hex({named(piece.value)}(word) + address)"
-        bits = _bits_of(piece)
-        return f"{named(_texts(piece))}[{_read(bits)}]"
-
-    body = "".join(f"{{{expression(piece)}}}" for piece in pieces)
+    source = ""
+    for run in _runs(pieces):
+        name = f"v{len(scope)}"
+        if isinstance(run[0], Field) and run[0].kind == "rel":
+            scope[name] = run[0].value
+            source += f"{{hex({name}(word) + address)}}"
+        else:
+            scope[name] = _texts(run)
+            mask = union(leaf.bits.mask for leaf in leaves(run) if not isinstance(leaf, str))
+            source += f"{{{name}[word & {mask}]}}"
     # An infinity or a NaN brings a trailing space, which is dropped at the end of a line.
-    printer: Callable[[int, int], str] = eval(f"lambda word, address: f'{body}'.rstrip()", scope)
+    printer: Callable[[int, int], str] = eval(f"lambda word, address: f'{source}'.rstrip()", scope)
     return printer
 
 
-def _read(bits: Bits) -> str:
-    """Python source for `bits.read(word)`."""
-    runs = (
-        f"(word >> {start} & {ones}) << {offset}" if offset else f"word >> {start} & {ones}"
-        for start, ones, offset in bits.runs
-    )
-    return " | ".join(runs)
+def _runs(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, ...]]:
+    """The pieces in runs with few enough different texts to remember: one wide field in each."""
+    run: list[Piece] = []
+    is_full = False
+    for piece in pieces:
+        is_target = isinstance(piece, Field) and piece.kind == "rel"
+        is_wide = any(isinstance(leaf, Field) and len(leaf.bits) > 5 for leaf in leaves([piece]))
+        is_separator = isinstance(piece, str) and " " in piece
+        if run and (is_target or (is_full and (is_wide or is_separator)) or _is_head(run, piece)):
+            yield tuple(run)
+            run, is_full = [], False
+        run.append(piece)
+        is_full |= is_wide
+        if is_target:
+            yield tuple(run)
+            run, is_full = [], False
+    if run:
+        yield tuple(run)
 
 
-def _bits_of(piece: Field | Omissible) -> Bits:
-    if isinstance(piece, Field):
-        return piece.bits
-    mask = 0
-    for inner in piece.pieces:
-        if isinstance(inner, Field | Choice):
-            mask |= inner.bits.mask
-    return Bits.of(mask)
+def _is_head(run: list[Piece], piece: Piece) -> bool:
+    """Whether the guard and opcode end here, so that operands can be shared between opcodes."""
+    first = run[0]
+    return isinstance(first, Omissible) and "@" in first.default and isinstance(piece, Field)
 
 
 @cache
-def _texts(piece: Field | Omissible) -> Memo[int, str]:
-    """The text for each value of a piece's bits, shared by the forms that have this piece."""
-    return Memo(partial(_text, piece, _bits_of(piece)))
+def _texts(run: tuple[Piece, ...]) -> Memo[int, str]:
+    return Memo(partial(_show_all, run))
 
 
-def _text(piece: Field | Omissible, bits: Bits, value: int) -> str:
-    return show(piece, bits.place(value))
+def _show_all(pieces: Iterable[Piece], word: int) -> str:
+    return "".join([show(piece, word) for piece in pieces])
 
 
 def show(piece: Piece, word: int) -> str:
@@ -70,5 +70,5 @@ def show(piece: Piece, word: int) -> str:
         return piece.pick(word) or ""
     if isinstance(piece, Field):
         return piece.show(piece.value(word))
-    text = "".join([show(inner, word) for inner in piece.pieces])
+    text = _show_all(piece.pieces, word)
     return "" if text == piece.default else text

@@ -27,6 +27,7 @@ class Table:
         self.files: dict[str, RegisterFile] = {}
         self._blocks: dict[int, tuple[list[str], str]] = {}
         self._read(path)
+        self._key_mask = self.key.mask
         self._notation = Notation(self.files, _layouts(path.parent))
         self._forms = Memo(self._parse)
         self._by_mask = Memo(self._group)
@@ -62,10 +63,11 @@ class Table:
         return list(groups.items())
 
     def find(self, word: int) -> Form | None:
-        for mask, by_match in self._by_mask[word & self.key.mask]:
-            for form in by_match.get(word & mask, ()):
-                if not form.has_holes or form.accepts(word):
-                    return form if form.pieces else None  # a form with no text forbids its words
+        for mask, by_match in self._by_mask[word & self._key_mask]:
+            if word & mask in by_match:
+                for form in by_match[word & mask]:
+                    if not form.holes or form.is_whole[word & form.holes]:
+                        return form if form.pieces else None  # one with no text forbids its words
         return None
 
     def blocks(self) -> dict[int, list[Form]]:

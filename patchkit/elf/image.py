@@ -65,7 +65,7 @@ class Note(NamedTuple):
 
 class Image:
     def __init__(self, data: bytes, bodiless: frozenset[int] = frozenset()) -> None:
-        """`bodiless` lists a vendor's section types that, like NOBITS, have no bytes in the file."""
+        """`bodiless` lists a vendor's section types that, like NOBITS, take no file bytes."""
         self.data = data
         if data[:4] != schema.MAGIC or data[4:6] not in (b"\1\1", b"\2\1"):
             raise FormatError("not a little-endian ELF file")

@@ -1,6 +1,7 @@
 """What `verify` checks: structure, code addresses and resource counts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from itertools import pairwise
 from math import prod
 
 from patchkit.binary import Binary
@@ -31,18 +32,19 @@ def findings(binary: Binary) -> tuple[list[str], list[str]]:
     problems: list[str] = []
     notes: list[str] = []
 
-    def collect(prefix: str, *checks: Iterator[str]) -> None:
+    def collect(found: list[str], prefix: str, *checks: Iterator[str]) -> None:
         try:
             for check in checks:
-                problems.extend(prefix + problem for problem in check)
+                found.extend(prefix + finding for finding in check)
         except PatchkitError as error:
             problems.append(prefix + str(error))
 
-    collect("", _structure(binary.cubin), _debug_tables(binary.cubin))
+    collect(problems, "", _structure(binary.cubin), _debug_tables(binary.cubin))
     for routine in binary.routines:
         prefix = f"{printable(routine.name)}: "
-        collect(prefix, _function(routine, lambda note, prefix=prefix: notes.append(prefix + note)))
-    return problems, notes
+        collect(notes, prefix, _obstacles(routine))
+        collect(problems, prefix, _function(routine))
+    return list(dict.fromkeys(problems)), notes
 
 
 def _structure(cubin: Cubin) -> Iterator[str]:
@@ -58,7 +60,7 @@ def _structure(cubin: Cubin) -> Iterator[str]:
     solid = sorted(
         {(s.header.offset, s.header.offset + s.file_size) for s in image.sections if s.file_size}
     )
-    for (_, end), (start, later_end) in zip(solid, solid[1:], strict=False):
+    for (_, end), (start, later_end) in pairwise(solid):
         if start < end < later_end:
             yield f"two sections overlap in part, at {start:#x}"
     for segment in image.segments:
@@ -74,13 +76,16 @@ def _debug_tables(cubin: Cubin) -> Iterator[str]:
     for index, (kind, holder, address) in debug_extents(cubin):
         section = cubin.image.section(index)
         if section in cubin.code_sections and (address % SIZE or address > section.file_size):
-            yield f"{printable(section.name)}: {holder}: its {kind} at {address:#x}, outside the instructions"
+            yield f"{holder} ({kind}) names {address:#x}, outside {printable(section.name)}"
 
 
-def _function(routine: CubinRoutine, note: Callable[[str], None]) -> Iterator[str]:
+def _obstacles(routine: CubinRoutine) -> Iterator[str]:
+    for obstacle in obstacles(routine.function, routine.function.text()):
+        yield f"code cannot move, because {obstacle}"
+
+
+def _function(routine: CubinRoutine) -> Iterator[str]:
     function, text = routine.function, routine.function.text()
-    for obstacle in obstacles(function, text):
-        note(f"code cannot move, because {obstacle}")
     yield from routine.references.obstacles
     for kind, holder, address in held_addresses(routine):
         if address % SIZE or not 0 <= address <= len(text.code):
@@ -116,7 +121,8 @@ def _resources(function: Function, text: Text) -> Iterator[str]:
     reallocated = [op.immediate or 0 for op in operations if op.opcode == "USETMAXREG"]
     needed = resources.registers_needed(operations)
     if declared and needed > max([declared, *reallocated]):
-        yield f"it uses R{needed - resources.SPARE_REGISTERS}, which takes {needed} registers, but declares {declared}"
+        highest = needed - resources.SPARE_REGISTERS
+        yield f"it uses R{highest}, which takes {needed} registers, but declares {declared}"
     copies = {function.section.header.info >> REGISTERS_SHIFT, function.recorded_registers} - {0}
     if len(copies) > 1:
         yield f"its two register counts differ: {min(copies)} and {max(copies)}"
@@ -131,4 +137,4 @@ def _resources(function: Function, text: Text) -> Iterator[str]:
         yield f"it uses barrier {needed - 1}, but declares {declared_barriers} barriers"
     for bound in entries_of(function.attributes, "REQNTID"):
         if prod(bound.values()) > resources.largest_block(declared):
-            yield f"its block of {prod(bound.values())} threads cannot launch with {declared} registers"
+            yield f"{prod(bound.values())} threads cannot launch with {declared} registers"

@@ -96,7 +96,8 @@ class _View:
 
     def line(self, sign: str, index: int) -> str:
         name = name_of(*self.places[index][0]) if index in self.routine.references.operands else ""
-        return f"{sign} /*{index * SIZE:04x}*/  {self.isa.line(self.originals[index], index * SIZE, name)}"
+        line = self.isa.line(self.originals[index], index * SIZE, name)
+        return f"{sign} /*{index * SIZE:04x}*/  {line}"
 
 
 def _kernel(first: CubinRoutine, second: CubinRoutine) -> Iterator[str]:

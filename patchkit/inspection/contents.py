@@ -78,7 +78,7 @@ def _attributes(binary: Binary, routines: Routines) -> Iterator[Row]:
 
 
 def attribute_value(cubin: Cubin, attribute: Attribute) -> Any:
-    """Nothing, a number, fields, a list of fields, or the bytes in hexadecimal if not understood."""
+    """Nothing, a number, fields, a list of fields, or hexadecimal bytes if not understood."""
     kind, entries = attribute.kind, attribute.entries
     if attribute.format != Format.PAYLOAD:
         return None if attribute.format == Format.NONE else attribute.value

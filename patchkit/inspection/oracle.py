@@ -49,8 +49,12 @@ def _cuobjdump(data: bytes, option: str) -> subprocess.CompletedProcess[str]:
         try:
             return subprocess.run(
                 [_tool("cuobjdump"), option, path],
-                capture_output=True, text=True, errors="replace", env=environment, timeout=TIME_LIMIT,
-            )  # fmt: skip
+                capture_output=True,
+                text=True,
+                errors="replace",
+                env=environment,
+                timeout=TIME_LIMIT,
+            )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise PatchkitError(f"cuobjdump did not finish: {error}") from None
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from patchkit.emit.report import printable
@@ -21,7 +22,7 @@ def render(contents: dict[str, Any]) -> str:
         if not isinstance(rows, list):
             continue
         if key := _GROUPED_BY.get(part):
-            for name, group in groupby(rows, key=lambda row, key=key: row[key]):
+            for name, group in groupby(rows, key=itemgetter(key)):
                 members = list(group)
                 title = demangle(members[0]["kernel"]) if members[0]["kernel"] else name
                 shown = [

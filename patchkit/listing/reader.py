@@ -22,7 +22,7 @@ from patchkit.nvidia.routine import CubinRoutine
 
 _CONTROL = SCHEDULE.mask | REUSE.mask
 _MISMATCHES = {
-    ".patchkit": f"this listing's format is not version {VERSION}, the one that this patchkit reads",
+    ".patchkit": f"this listing's format is not version {VERSION}, which this patchkit reads",
     ".target": "this listing is for another target than the binary",
     ".source": "this listing was made from another binary",
 }

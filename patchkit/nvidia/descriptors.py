@@ -23,7 +23,7 @@ class Descriptors:
         self._text, self._code, self._isa = text, code, text.isa
 
     def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]:
-        """The statement with a descriptor that is valid at an input address, behind its load if needed."""
+        """The statement with a descriptor that is valid at an input address, loaded if need be."""
         load, text = self._isa.descriptor_load, statement.text
         match = _ADDRESS.search(text)
         if not load or not match or "desc" in (text + statement.annotation).lower():
@@ -53,7 +53,7 @@ class Descriptors:
 
     @cached_property
     def _stale(self) -> dict[Register, set[int]]:
-        """For each pair that the compiler loads with the descriptor: where it may hold something else."""
+        """For each pair that the compiler loads with it: where it may hold something else."""
         assert self._isa.descriptor_load
         opcode, _, source = self._isa.descriptor_load.partition(" {}")
         loads: dict[Register, set[int]] = {}
@@ -82,7 +82,7 @@ class Descriptors:
 
     @cached_property
     def _spare_pair(self) -> Register:
-        """A pair that no code uses, which makes it safe to write even where the warp has diverged."""
+        """A pair that no code uses, so that it can be written even where the warp has diverged."""
         used = {
             r
             for i in self._code.instructions

@@ -38,7 +38,7 @@ def _weight(opcode: str) -> int:
 
 
 def scoreboard_for(form: Form, writes: bool) -> Bits | None:
-    """The control field that tells when an instruction is done with its registers, if it needs one."""
+    """The scoreboard field that tells when it is done with its registers, if it needs one."""
     if form.mnemonic in FIXED:
         return None
     if (writes or form.mnemonic in SIGNALS) and "no-write" not in form.flags:

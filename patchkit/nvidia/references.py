@@ -158,7 +158,7 @@ class References:
                 self._link(index, address, Addressing.OFFSET, "return point", Side.AFTER)
 
     def _program_counter(self, index: int, operation: SassOperation) -> None:
-        """Before sm_90 LEPC has no offset. The code adds `return point - LEPC`, from two constants."""
+        """Before sm_90 LEPC has no offset. Code adds `return point - LEPC`, as two constants."""
         text, counter = self._text, operation.registers("w")[0][:1]
         later = range(index + 1, len(text.words))
         end = next((i for i in later if text.operation(i).flow is not Flow.NEXT), index)
@@ -218,7 +218,7 @@ class References:
                 self._obstacle(index, "takes its target from something other than its listed table")
 
     def _function_table(self, call: int, pointer: Holder) -> list[int]:
-        """A function pointer is an offset into a table of local functions. Returns their addresses."""
+        """A function pointer indexes a table of local functions. Returns their addresses."""
         starts = {index * SIZE for index in self._text.function_starts} - {0}
         entries: list[TableEntry] = []
         for load in self._loads(call, pointer):

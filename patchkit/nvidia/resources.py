@@ -43,7 +43,7 @@ def largest_block(registers: int) -> int:
 
 
 def check_growth(function: Function, count: int, *, requested: int) -> None:
-    """Refuse a register count under which the kernel could not be launched as it was built to be."""
+    """Refuse a register count under which the kernel could not launch as it was built to."""
     if count > MOST_REGISTERS:
         highest = MOST_REGISTERS - SPARE_REGISTERS
         raise EditError(
@@ -75,7 +75,8 @@ def check_reallocations(flow: ControlFlow, count: int) -> None:
             operation = operation_of(instruction)
             if instruction.fresh and (needed := registers_needed([operation])) > limit:
                 raise EditError(
-                    f"{instruction!r} needs {needed} registers, but setmaxnreg leaves this code {limit}"
+                    f"{instruction!r} needs {needed} registers,"
+                    f" but setmaxnreg leaves this code {limit}"
                 )
             if operation.opcode == "USETMAXREG":
                 limit = operation.immediate or 0

@@ -43,15 +43,12 @@ def rewrite(
     counts.write_shared_counts(cubin, register_counts, revision)
 
     report.changed = bool(revision.changed_contents() or revision.headers)
-    if report.changed:
-        report.kernels = [change.report for change in changes.values()]
-        revision.removed = {
-            section.index for section in cubin.image.sections if is_mercury(section)
-        }
-        if revision.removed:
-            report.notes.append(
-                f"removed {len(revision.removed)} Mercury sections, which held the unpatched code"
-            )
+    if not report.changed:
+        return cubin.image.data, report
+    report.kernels = [change.report for change in changes.values()]
+    revision.removed = {section.index for section in cubin.image.sections if is_mercury(section)}
+    if count := len(revision.removed):
+        report.notes.append(f"removed {count} Mercury sections, which held the unpatched code")
     data = write(revision)
     _check_result(data, cubin, changes)
     return data, report
@@ -94,7 +91,7 @@ def _refuse_running_on(change: Change, flow: ControlFlow) -> None:
 
 
 def _check_result(data: bytes, before: Cubin, changes: dict[int, Change]) -> None:
-    """Read the output as a stranger would. New calls and indirect branches have to make sense too."""
+    """Read the output afresh: calls and indirect branches, new ones too, have to make sense."""
     suspects = [c for c in changes.values() if c.code.edits and _has_hidden_addresses(c)]
     if not suspects:
         return

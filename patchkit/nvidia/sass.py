@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections import defaultdict
 from functools import cache
 
 from patchkit.codec.bits import Bits
@@ -9,14 +10,13 @@ from patchkit.codec.encoder import Encoder
 from patchkit.codec.form import Form
 from patchkit.codec.operands import split_operands
 from patchkit.codec.pieces import Field
-from patchkit.codec.residue import Residues
 from patchkit.codec.table import Table
 from patchkit.data import FORMATS, catalogue
 from patchkit.errors import AssemblyError, FormatError
 from patchkit.ir.instruction import Instruction
 from patchkit.ir.operands import Operand
 from patchkit.ir.target import Addressing, Flow, Spelt
-from patchkit.memo import Memo
+from patchkit.memo import LIMIT, Memo
 from patchkit.nvidia import control
 from patchkit.nvidia.control import REUSE, SCHEDULE, STAY, Control
 from patchkit.nvidia.operation import RAW, SassOperation, scoreboard_for
@@ -25,7 +25,8 @@ SIZE = 16
 _TARGETS = catalogue("sass/targets")
 _BODY = (1 << 128) - 1 & ~SCHEDULE.mask
 _CONTROL = SCHEDULE.mask | REUSE.mask
-_STAY, _REUSE = STAY.mask, REUSE.mask
+_BODY_WITHOUT_REUSE = _BODY & ~REUSE.mask
+_STAY, _REUSE, _SCHEDULE = STAY.mask, REUSE.mask, SCHEDULE.mask
 _SAFE = control.with_stall(control.IDLE | control.WAIT.mask, control.FULL_STALL)
 _SAFE_WITH_REUSE = control.with_stall(control.IDLE | control.WAIT.mask, control.LONGEST_STAY)
 _ANNOTATION_COLUMN = 56
@@ -58,11 +59,15 @@ class Sass:
     def __init__(self, name: str, table: Table, descriptor_load: str | None = None) -> None:
         self.name, self.table, self.descriptor_load = name, table, descriptor_load
         self._encoder = Encoder(table, name)
-        self._residues = Residues(self._encoder)
-        self._by_body = Memo(lambda body: SassOperation(table.find(body), body))
-        self._operations = Memo(lambda word: self._by_body[word & ~_CONTROL])
-        self._schedules = Memo(lambda bits: control.describe(bits))
-        self._bodies = Memo(self._describe_body)
+        self._find = table.find
+        self._by_body: Memo[int, SassOperation] = Memo(
+            lambda body: SassOperation(table.find(body), body)
+        )
+        self._operations: Memo[int, SassOperation] = Memo(
+            lambda word: self._by_body[word & ~_CONTROL]
+        )
+        self._schedules = Memo(control.describe)
+        self._hidden: defaultdict[Form, dict[int, str]] = defaultdict(dict)
         self._annotations = Memo(_read_annotation)
 
     # Words to meaning
@@ -87,40 +92,51 @@ class Sass:
         text = self.text(word, address)
         return split_operands(text.partition(" ")[2] if text[0] == "@" else text, self.table.files)
 
-    def line(self, word: int, address: int, label: str = "") -> str:
+    def line(self, word: int, address: int = 0, label: str = "") -> str:
         """Text and annotation, from which `parse` gives back every bit.
 
         A label takes the place of the number that names it.
         """
-        body = word & _BODY if word & _STAY else word & _BODY & ~_REUSE
-        text, hidden = (
-            self._describe_body(body, address, label) if address or label else self._bodies[body]
-        )
-        if hidden is None:
-            return f"{RAW} {word:#034x} ;"
-        if word & _REUSE and not word & _STAY:
-            hidden += f" flip={word & _REUSE:#x}"
-        return f"{text} {{{self._schedules[word & SCHEDULE.mask]}{hidden}}}"
+        body = word & _BODY if word & _STAY else word & _BODY_WITHOUT_REUSE
+        if form := self._find(body):
+            text = form.print(body, address)
+            hidden = self._hidden[form].get(body & form.shape)
+            if hidden is None or "NAN" in text:
+                hidden = self._describe_hidden(form, body, text, address)
+            if hidden is not None:
+                if (word ^ body) & _REUSE:
+                    hidden += f" flip={word & _REUSE:#x}"
+                if label:
+                    text = _LAST_NUMBER.sub(f"`({label})", text)
+                return (
+                    f"{text} ;".ljust(_ANNOTATION_COLUMN)
+                    + f" {{{self._schedules[word & _SCHEDULE]}{hidden}}}"
+                )
+        return f"{RAW} {word:#034x} ;"
 
-    def _describe_body(
-        self, body: int, address: int = 0, label: str = ""
-    ) -> tuple[str, str | None]:
-        form = self.table.find(body)
-        if not form:
-            return "", None
-        text = form.print(body, address)
-        residue = self._residues.of(form, body, text, address)
-        if residue is None:
-            return "", None
+    def _describe_hidden(self, form: Form, body: int, text: str, address: int) -> str | None:
+        """The items for the bits that the text does not give back. None if it cannot be encoded.
+
+        Encoding every word again would double the cost of a listing. But words of one shape have
+        one skeleton, hence one plan and the same bits left over, so the answer is remembered.
+        """
+        try:
+            residue = body ^ self._encoder.encode(text, address)[1]
+        except AssemblyError:
+            return None
         hidden = ""
         for name, field in form.hidden.items():
             hidden += f" {name}={field.show(field.value(body))}"
             residue &= ~field.bits.mask
-        if residue:
-            hidden += f" flip={residue:#x}"
-        if label:
-            text = _LAST_NUMBER.sub(lambda _: f"`({label})", text)
-        return f"{text} ;".ljust(_ANNOTATION_COLUMN), hidden
+        hidden += f" flip={residue:#x}" * bool(residue)
+        # A NaN prints without its payload, and only the first plan is sure to win for all numbers.
+        if (
+            "NAN" not in text
+            and self._encoder.plans(text.split())[0].form is form
+            and len(self._hidden[form]) < LIMIT
+        ):
+            self._hidden[form][body & form.shape] = hidden
+        return hidden
 
     # Text to words
 

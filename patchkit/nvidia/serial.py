@@ -109,7 +109,7 @@ class _Serialiser:
     # Scoreboards
 
     def _spare_scoreboard(self) -> int:
-        """The least used one. DEPBAR counts what is on its scoreboard, so that one must not change."""
+        """The least used one. DEPBAR counts what is on its scoreboard, so that one is left out."""
         uses = Counter(bits.read(i.word) for i in self.instructions for bits in (WRITE, READ))
         texts = " ".join(i.text for i in self.instructions if i.opcode == "DEPBAR")
         spare = [number for number in control.SCOREBOARDS if f"SB{number}" not in texts]
@@ -118,7 +118,7 @@ class _Serialiser:
         return min(reversed(spare), key=uses.__getitem__)
 
     def _track(self, instruction: Instruction) -> None:
-        """Make sure that some scoreboard is held until the instruction is done with its registers."""
+        """Have some scoreboard held until the instruction is done with its registers."""
         operation, word = operation_of(instruction), self._word(instruction)
         bits = operation.form and scoreboard_for(operation.form, writes=bool(instruction.writes))
         if instruction.address is None:  # what the assembler gave it was meant for bare code
@@ -149,7 +149,7 @@ class _Serialiser:
                     self._track(instruction)
 
     def _unfinished(self, block: Block) -> Iterator[Instruction]:
-        """Compiled instructions that nothing is seen to wait for before a seam or the block's end."""
+        """Compiled instructions that nothing waits for before a seam or the block's end."""
         used: set[Register] = set()
         for instruction in reversed(block.instructions):
             if not instruction.fresh and used.isdisjoint(instruction.writes):
@@ -245,7 +245,7 @@ class _Serialiser:
                     busy = busy if instruction.operation.is_conditional else none
                 elif instruction.fresh and busy.conflicts(effects):
                     raise EditError(
-                        f"{instruction!r} touches registers that a warpgroup MMA may still be using."
+                        f"{instruction!r} uses registers that a warpgroup MMA may still be using."
                         " Put it behind `WARPGROUP.DEPBAR.LE gsb0, 0x0`"
                     )
             for successor in block.successors + block.callees:

@@ -1,6 +1,6 @@
 """A code section as it stands in the file, with just enough flow analysis to follow a value back.
 
-It works on bytes and looks only at what it is asked about, so that a listing needs no lifted kernel.
+It works on bytes and looks only at what it is asked about, so a listing needs no lifted kernel.
 """
 
 import re
@@ -115,7 +115,7 @@ class Text:
         return seen
 
     def origins(self, index: int, holder: Holder) -> set[tuple[int, Holder]]:
-        """What gives `holder` the value that it has before an instruction, through copies and spills.
+        """What gives `holder` its value before an instruction, through copies and spills.
 
         Each origin is the index of an instruction, or ENTRY, and where the value is put there.
         """
@@ -155,7 +155,9 @@ def _copies(operation: SassOperation) -> dict[Holder, Holder]:
         base, offset = address.partition("+0x")[0], operation.immediate or 0
         registers = written[0] if written else read[-1]
         slots = {register: f"[{base}+{offset + 4 * n:#x}]" for n, register in enumerate(registers)}
-        return {**slots} if written else {slot: register for register, slot in slots.items()}
+        return (
+            dict(slots.items()) if written else {slot: register for register, slot in slots.items()}
+        )
     is_move = operation.opcode in ("MOV", "UMOV", "R2UR") or operation.spelling.startswith(
         ("IMAD.MOV", "IMAD.U32")
     )

@@ -27,7 +27,7 @@ class Device:
         )
 
     def run(self, cubin, name, grid, block, arguments):
-        """Launch, and return the bytes of each array afterwards. Other arguments are 32-bit integers."""
+        """Launch, and return each array's bytes afterwards. Other arguments are 32-bit integers."""
         image = np.frombuffer(cubin, np.uint8).copy()
         module = checked(driver.cuModuleLoadData(image.ctypes.data))
         function = checked(driver.cuModuleGetFunction(module, name.encode()))

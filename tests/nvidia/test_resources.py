@@ -78,7 +78,14 @@ def test_the_compilers_cap_gives_way_only_when_asked():
 
 
 def test_setmaxnreg_gives_each_stretch_its_own_limit():
-    source = "@P0 BRA wide\nUSETMAXREG.DEALLOC.CTAPOOL 0x18\nEXIT\nwide:\nUSETMAXREG.TRY_ALLOC.CTAPOOL UP0, 0xe8\nEXIT"
+    source = """
+        @P0 BRA wide
+        USETMAXREG.DEALLOC.CTAPOOL 0x18
+        EXIT
+    wide:
+        USETMAXREG.TRY_ALLOC.CTAPOOL UP0, 0xe8
+        EXIT
+    """
     kernel = compiled(source, "sm_90a")
     before = kernel.registers
     kernel.insert_before(kernel.at(0x40), "MOV R200, RZ")

@@ -40,9 +40,13 @@ def test_every_path_into_new_code_stalls():
 
 
 def test_a_removed_instruction_leaves_its_wait_and_stall_behind():
-    kernel = compiled(
-        "LDS R0, [R1] {write=2}\nFADD R2, R3, R3\nMOV R5, R6 {stall=4 wait=2}\nFADD R4, R0, R2\nEXIT"
-    )
+    kernel = compiled("""
+        LDS R0, [R1] {write=2}
+        FADD R2, R3, R3
+        MOV R5, R6 {stall=4 wait=2}
+        FADD R4, R0, R2
+        EXIT
+    """)
     kernel.remove(kernel.at(0x20))
     assert listed(kernel)[1:3] == [
         "FADD R2, R3, R3 {stall=15 yield}",
@@ -91,7 +95,14 @@ def test_a_moved_load_keeps_its_scoreboard():
 
 
 def test_reuse_flags_go_where_an_edit_separates_the_two_reads():
-    source = "FADD R0, R8.reuse, R9\nFADD R1, R8.reuse, R9\nMUFU.RCP R5, R6 {write=0}\nFADD R2, R8.reuse, R9\nFADD R3, R8, R9\nEXIT"
+    source = """
+        FADD R0, R8.reuse, R9
+        FADD R1, R8.reuse, R9
+        MUFU.RCP R5, R6 {write=0}
+        FADD R2, R8.reuse, R9
+        FADD R3, R8, R9
+        EXIT
+    """
     kernel = compiled(source)
     kernel.insert_before(kernel.at(0x30), "NOP")
     assert [".reuse" in line for line in listed(kernel)[:6]] == [
@@ -106,7 +117,7 @@ def test_reuse_flags_go_where_an_edit_separates_the_two_reads():
 
 def test_what_the_user_sets_stands():
     kernel = compiled("FADD R0, R1, R2\nEXIT")
-    first, second = kernel.insert_before(
+    _, second = kernel.insert_before(
         kernel.at(0x10), "NOP {stall=2 wait=none}\nLDS R0, [R1] {write=3}"
     )
     second.control.stall = 7

@@ -1,4 +1,4 @@
-"""The catalogues of attributes and relocations against what the vendor's tools say of crafted files."""
+"""The catalogues of attributes and relocations against the vendor's tools, on crafted files."""
 
 import re
 import struct

@@ -1,14 +1,12 @@
 """Learns which registers a form reads and writes, and how many, from `nvdisasm -plr`."""
 
-from collections.abc import Generator, Iterable
-from functools import reduce
+from collections.abc import Generator
 from itertools import count, product
 from math import prod
-from operator import or_
 from random import Random
 from typing import TypeVar
 
-from patchkit.codec.bits import Bits
+from patchkit.codec.bits import Bits, union
 from patchkit.codec.form import Form
 from patchkit.codec.pieces import Choice, Field, Omissible, Piece
 from patchkit.codec.table import Table
@@ -198,23 +196,19 @@ class _Learner:
         codes = dict(zip(every, (yield from self._observe(every)), strict=True))
         access = {}
         for index, (field, masks) in enumerate(zip(self.registers, relevant, strict=True)):
-            mask = _union(masks)
+            mask = union(masks)
             entries = {word & mask: codes[word][index] for word in words[frozenset(masks)]}
             access[field] = narrowest(entries, mask)
         return access
 
     def _combinations(self, masks: frozenset[int]) -> list[int]:
         """A word for each valid setting of these knobs."""
-        ordered, whole = sorted(masks), _union(masks)
+        ordered, whole = sorted(masks), union(masks)
         if prod(len(self.knobs[mask]) for mask in ordered) > _LARGEST_PRODUCT:
             raise RuntimeError(f"too much decides the widths of {self.form.mnemonic}")
-        settings = {_union(values) for values in product(*(self.knobs[mask] for mask in ordered))}
+        settings = {union(values) for values in product(*(self.knobs[mask] for mask in ordered))}
         words = []
         for setting in sorted(settings):
             candidates = (sample & ~whole | setting for sample in self.samples)
             words += [word for word in [next(filter(self._is_own, candidates), None)] if word]
         return words
-
-
-def _union(masks: Iterable[int]) -> int:
-    return reduce(or_, masks, 0)

@@ -35,9 +35,8 @@ class Evidence:
         idle = 0
         for field in _predicates(self.form):
             if field.value(word) == _TRUE:
-                idle |= field.bits.mask | field.bits.mask << 1 & self.form.claimed & ~_numbers(
-                    self.form
-                )
+                negation = field.bits.mask << 1 & self.form.claimed & ~self.form.numbers
+                idle |= field.bits.mask | negation
         for bit in Bits.of(_open_bits(self.form, word) | idle).positions:
             self.votes[bit, word >> bit & 1] += times
 
@@ -48,10 +47,6 @@ class Evidence:
 
 def _predicates(form: Form) -> list[Field]:
     return [field for field in form.fields if field.kind in ("P", "UP") and len(field.bits) == 3]
-
-
-def _numbers(form: Form) -> int:
-    return sum({field.bits.mask for field in form.fields})
 
 
 def _open_bits(form: Form, word: int | None = None) -> int:
@@ -106,7 +101,7 @@ def _gather(
             if form := tables[target].find(word):
                 if form not in wide:
                     wide[form] = (
-                        _numbers(form)
+                        form.numbers
                         & ~form.mask
                         & ~sum({f.bits.mask for f in _predicates(form)[1:]})
                     )

@@ -79,7 +79,8 @@ def _flip(word: int, pinned: int, files: Files) -> Task[tuple[Survey, list[Field
 
     values = [atom(base, anchor, index) for index, anchor in enumerate(anchors)]
     changes: dict[int, dict[int, int | str]] = {}
-    wording, silent = [], []
+    wording: list[int] = []
+    silent: list[int] = []
     for bit, reply in zip(free, flips, strict=True):
         other = reply.parts()
         if other.shape != shape:
@@ -143,7 +144,8 @@ def _fit_integer(
         runs[-1].append(by_size[size])
     if not runs:
         return None
-    bits = Bits(max(runs, key=len))
+    longest = max(runs, key=len)
+    bits = Bits(longest)
     negative = sum((weights[bit] < 0) << index for index, bit in enumerate(bits.positions))
     signed = not file and len(bits) > 1 and negative == 1 << len(bits) - 1
     shift = abs(weights[bits.positions[0]]).bit_length() - 1

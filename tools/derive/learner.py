@@ -5,8 +5,8 @@ are taken to be independent until a random word proves otherwise; then those at 
 """
 
 import re
-from itertools import combinations, product
-from os.path import commonprefix
+from collections.abc import Iterable
+from itertools import combinations, pairwise, product, takewhile
 from random import Random
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ class Learner:
             replies = yield suspects + [self.sample(self.random) for _ in range(SAMPLES)]
             odd = [reply for reply in replies if self._is_odd(reply)]
             blames = yield from together(self._blame(reply.word) for reply in odd[:3])
-            if not any([self._correct(*blame) for blame in blames]):
+            if not sum(self._correct(*blame) for blame in blames):
                 self.frontier += odd
                 break
         yield from self._find_omissions()
@@ -167,8 +167,8 @@ class Learner:
             if not seen:
                 continue
             seen["".join(tokens)] = tokens
-            start = len(commonprefix(list(seen.values())))
-            tail = len(commonprefix([other[start:][::-1] for other in seen.values()]))
+            start = _shared(seen.values())
+            tail = _shared(other[start:][::-1] for other in seen.values())
             middle = {text: "".join(t[start : len(t) - tail]) for text, t in seen.items()}
             texts = tuple(middle[c[index]] if c else None for c in cells)
             spans.append(Span(start, len(tokens) - tail, group, Choice(Bits.of(group), texts)))
@@ -308,7 +308,7 @@ class Learner:
     def _find_omissions(self) -> Task[None]:
         pieces, plain = list(self.form.pieces), self.plainest()
         trials: list[tuple[Field, int]] = []
-        for before, field in zip(pieces, pieces[1:], strict=False):
+        for before, field in pairwise(pieces):
             if isinstance(field, Field) and field.kind != "rel":
                 negations = [0, before.bits.mask] if isinstance(before, Choice) else [0]
                 for value, negation in product((field.bits.ones, 0), negations):
@@ -342,6 +342,11 @@ def _operand_spans(pieces: list[Piece], index: int) -> list[tuple[int, int]]:
     if end < len(pieces) and pieces[end] in joiners:
         spans.append((start, end + 1))
     return spans
+
+
+def _shared(lists: Iterable[list[str]]) -> int:
+    """How many tokens they all start with."""
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*lists, strict=False))))
 
 
 def _is_mute(piece: Piece) -> bool:

@@ -1,4 +1,4 @@
-"""Marks the forms in whose control word nvdisasm accepts no write scoreboard, read scoreboard or wait."""
+"""Marks the forms on which nvdisasm accepts no write scoreboard, read scoreboard or wait."""
 
 from random import Random
 

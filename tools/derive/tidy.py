@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from patchkit.codec.bits import Bits
-from patchkit.codec.form import Form, leaves
-from patchkit.codec.pieces import Choice, Omissible, Piece
+from patchkit.codec.form import Form
+from patchkit.codec.pieces import Choice, Omissible, Piece, leaves
 from tools.derive.probing import is_valid
 
 _TOKEN = re.compile(r"\.?\w+|.")

@@ -1,4 +1,4 @@
-"""python -m tools.survey [CHECK...]: the figures in docs/evidence.md. All of them take half an hour."""
+"""python -m tools.survey [CHECK...]: the figures in docs/evidence.md."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor

@@ -127,7 +127,7 @@ def _is_legal(field: Field, word: int) -> bool:
 
 
 def blind_words(arch: str, each: int, seed: int) -> dict[int, int]:
-    """Random bits behind every opcode, chosen without a look at the forms: these find what they lack."""
+    """Random bits behind every opcode, chosen without the forms, to find what those lack."""
     random, opcodes = Random(seed), sass(arch).table.blocks()
     counts = {code: each if code in opcodes else 2 for code in range(1, OPCODE_MASK + 1)}
     masks = (

@@ -1,10 +1,12 @@
-"""Whole cubins: round trips, `verify`, padding, and an audit of numbers that look like addresses."""
+"""Whole cubins: round trips, `verify`, padding, and an audit of address-like numbers."""
 
 import struct
 import tempfile
 from pathlib import Path
 
 import patchkit
+from patchkit.elf.revision import Revision
+from patchkit.elf.writer import write
 from patchkit.inspection.checks import findings
 from patchkit.listing.reader import apply_listing
 from patchkit.listing.writer import listing
@@ -23,7 +25,8 @@ def round_trip(path: Path) -> Tally:
         "instructions",
         sum(len(kernel.instructions) for kernel in binary.kernels + binary.functions),
     )
-    if binary.to_bytes() != data:
+    # A save with no change hands back the input, so the writer is also run by itself.
+    if binary.to_bytes() != data or write(Revision(binary.cubin.image)) != data:
         tally.add("changed by load and save", 1, path.name)
     text = "".join(listing(binary))
     tally.add("lines that are raw words", text.count(" .raw "))

@@ -1,6 +1,7 @@
 """EIATTR records that list instructions or the places that they jump to."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 from patchkit.errors import EditError
 from patchkit.ir.instruction import Instruction
@@ -35,7 +36,7 @@ def follow_records(change: Change) -> None:
             offsets = [change.layout.addresses[i] for i in change.fresh if belongs(i)]
             kept |= {-1 - offset: {"offset": offset} for offset in offsets if offset not in listed}
         order = list(kept)
-        if all(a["offset"] <= b["offset"] for a, b in zip(entries, entries[1:], strict=False)):
+        if all(a["offset"] <= b["offset"] for a, b in pairwise(entries)):
             order.sort(key=lambda n: kept[n]["offset"])
         records[position] = record.with_entries([kept[n] for n in order])
         if record.name == _LEADER and _FOLLOWER in names and order != list(range(len(entries))):

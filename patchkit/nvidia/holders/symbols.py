@@ -26,7 +26,8 @@ def follow_relocated_instructions(change: Change) -> None:
         if offset is None:
             change.revision.drop_relocation(relocation)
             change.report.notes.append(
-                f"the relocation at {relocation.offset:#x} to {relocation.symbol.name!r} went with its instruction"
+                f"the relocation at {relocation.offset:#x} to {relocation.symbol.name!r}"
+                " went with its instruction"
             )
         elif offset != relocation.offset:
             change.revision.set_relocation(relocation, offset=offset)
@@ -48,7 +49,7 @@ def _new_offset(change: Change, relocation: Relocation) -> int | None:
 
 
 def follow_addends(change: Change, changes: dict[int, Change]) -> None:
-    """Call this once all code is written: an addend may be kept in another function's instruction."""
+    """Call this once all code is written: an addend may lie in another function's code."""
     cubin, revision = change.function.cubin, change.revision
     for relocation in cubin.relocations_to[change.function.section.index]:
         kind, old = relocation_type(relocation.type), addend_of(cubin.image, relocation)
