@@ -1,12 +1,16 @@
 """Matches a line's skeleton against a form's template, to find the bits that its wording sets."""
 
+import re
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import NamedTuple
 
-from patchkit.codec.atoms import ATOM, skeleton
+from patchkit.codec.atoms import ATOM, skeleton, squeeze
 from patchkit.codec.form import Form
 from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+
+# Part of a set such as {4,3}, whose digits are no atoms.
+_IN_BRACES = re.compile(r"(^|\{)[\d,]+$")
 
 Slot = Field | str
 """Where an atom goes: into a field, or against the constant that the template has there."""
@@ -46,6 +50,9 @@ def _wording(piece: str | Field) -> tuple[str, tuple[Slot, ...]]:
 
 @cache
 def _literal(text: str) -> tuple[str, tuple[str, ...]]:
+    if _IN_BRACES.search(text):
+        head, brace, members = text.rpartition("{")
+        return skeleton(head) + squeeze(brace + members), tuple(ATOM.findall(head))
     return skeleton(text), tuple(ATOM.findall(text))
 
 

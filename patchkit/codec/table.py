@@ -2,6 +2,7 @@
 
 import re
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 from patchkit.codec.bits import Bits
@@ -56,11 +57,14 @@ class Table:
         return [self._notation.form(line, self.key.mask, opcode) for line in lines if line]
 
     def _group(self, opcode: int) -> list[tuple[int, dict[int, list[Form]]]]:
-        """Forms by mask and match, in the table's order: those that fix more bits come first."""
-        groups: dict[int, dict[int, list[Form]]] = {}
-        for form in self._forms[opcode]:
-            groups.setdefault(form.mask, {}).setdefault(form.match, []).append(form)
-        return list(groups.items())
+        """Each run of forms with one mask, by their match. The table's order is kept."""
+        groups = []
+        for mask, forms in groupby(self._forms[opcode], key=lambda form: form.mask):
+            by_match: dict[int, list[Form]] = {}
+            for form in forms:
+                by_match.setdefault(form.match, []).append(form)
+            groups.append((mask, by_match))
+        return groups
 
     def find(self, word: int) -> Form | None:
         for mask, by_match in self._by_mask[word & self._key_mask]:

@@ -1,7 +1,7 @@
 """Learns which registers a form reads and writes, and how many, from `nvdisasm -plr`."""
 
 from collections.abc import Generator
-from itertools import count, product
+from itertools import count, permutations, product
 from math import prod
 from random import Random
 from typing import TypeVar
@@ -189,6 +189,14 @@ class _Learner:
             for masks, before, after in zip(relevant, codes[base], codes[word], strict=True):
                 if before != after:
                     masks.add(mask)
+        # A texture's results spill from one operand into the next, and so do its coordinates: what
+        # decides one width may decide the other in a case too rare to have been met.
+        kinds = [(f.kind, code[0]) for f, code in zip(self.registers, codes[bases[0]], strict=True)]
+        for (kind, masks), (other_kind, others) in permutations(
+            zip(kinds, relevant, strict=True), 2
+        ):
+            if kind == other_kind:
+                masks |= others
 
     def _tabulate(self, relevant: list[set[int]]) -> Task[dict[Field, Choice]]:
         words = {masks: self._combinations(masks) for masks in map(frozenset, relevant)}

@@ -12,6 +12,7 @@ from patchkit.codec.bits import Bits
 from patchkit.codec.form import Form
 from patchkit.codec.pieces import Field
 from patchkit.codec.table import Table
+from patchkit.elf.schema import ET_REL
 from patchkit.nvidia.control import SCHEDULE
 from patchkit.nvidia.cubin import Cubin
 from patchkit.nvidia.sass import split
@@ -91,7 +92,9 @@ def _gather(
 ) -> dict[tuple[int, int, str], Evidence]:
     words: dict[str, set[bytes]] = defaultdict(set)
     for target, path in cubins:
-        for section in Cubin(path.read_bytes()).code_sections:
+        cubin = Cubin(path.read_bytes())
+        # The libraries' relocatable files come from some other assembler, with other habits.
+        for section in cubin.code_sections if cubin.image.header.type != ET_REL else ():
             words[target].update(word[:14] for word in set(split(section.data)))
     evidence: dict[tuple[int, int, str], Evidence] = {}
     for target, seen in words.items():

@@ -2,6 +2,7 @@
 
 from random import Random
 
+from patchkit.codec.bits import union
 from patchkit.codec.form import Form
 from tools.derive.fields import Files
 from tools.derive.learner import Learner
@@ -20,16 +21,30 @@ from tools.derive.tidy import tidy
 
 FIRST_GLANCE, SECOND_GLANCE = 200, 800
 WAVES = 60
-RANDOM_WORDS = 600
+RANDOM_WORDS = 800
 SAMPLES = 160
 CLEAN_CHECKS = 2
+_OPERANDS = (1 << 64) - (1 << 24)
+_IDLE_OPERANDS = (0xFF << 24, 0xFF << 24, 0xFFFF << 24, 0)
 _GUARD = 2 << 12  # @P2: under PT the guard would not print, and each form would be found twice
 
 
 def random_word(opcode: int, random: Random) -> int:
-    """Sparse, even and dense words in turn: some forms need many zeros, or many ones."""
+    """Sparse, even or dense. Some forms, such as CCTL.IVALL, exist only with RZ and no offset."""
     a, b, c = (random.getrandbits(128) for _ in range(3))
-    return opcode | _GUARD | random.choice((a, a, a & b, a & b & c, a | b)) & PROBED_MASK & ~0xFFFF
+    word = random.choice((a, a, a & b, a & b & c, a | b))
+    if random.random() < 0.2:
+        word = word & ~_OPERANDS | random.choice(_IDLE_OPERANDS)
+    return opcode | _GUARD | word & PROBED_MASK & ~0xFFFF
+
+
+def _rank(mask: int, match: int) -> tuple[int, int, int]:
+    """The more bits a form fixes, the earlier it is tried: special cases come first."""
+    return -mask.bit_count(), mask, match
+
+
+def _precedence(form: Form) -> tuple[int, int, int]:
+    return _rank(form.mask, form.match)
 
 
 class Explorer:
@@ -74,7 +89,7 @@ class Explorer:
                     checks += [word for learner in self.learners for word in learner.landmarks()]
                 pending = yield checks + self._random_words(RANDOM_WORDS)
         vetoes = [Form("", *veto, ()) for veto, holds in sorted(self.vetoes.items()) if holds]
-        return vetoes + [learner.form for learner in self.learners]
+        return sorted(vetoes + [learner.form for learner in self.learners], key=_precedence)
 
     def _random_words(self, count: int) -> list[int]:
         return [random_word(self.opcode, self.random) for _ in range(count)]
@@ -87,12 +102,14 @@ class Explorer:
         return next((x for x in self.learners if x is not without and x.form.accepts(word)), None)
 
     def _is_odd(self, reply: Reply) -> bool:
+        owner = self._owner(reply.word)
         for mask, match in self.vetoes:
-            if reply.word & mask == match:
+            if reply.word & mask == match and (
+                not owner or _rank(mask, match) <= _precedence(owner.form)
+            ):
                 if not is_valid(reply.text):
                     return False
                 self.vetoes[mask, match] = False
-        owner = self._owner(reply.word)
         if not owner or (reply.text is None and reply.word & REUSE_MASK):
             # Invalid text is a lead at first: its neighbours may be valid.
             return is_valid(reply.text) if self._pruned else reply.text is not None
@@ -125,9 +142,8 @@ class Explorer:
             [learner.learn() for learner in seeds.values()]
             + [learner.refine(words) for learner, words in suspects.items()]
         )
-        # The more bits a form fixes, the earlier it is tried: special cases come first.
         self.learners += seeds.values()
-        self.learners.sort(key=lambda learner: (-learner.form.mask.bit_count(), learner.form.match))
+        self.learners.sort(key=lambda learner: _precedence(learner.form))
         replies, checks = [], []
         for learner in [*seeds.values(), *suspects]:
             replies += learner.frontier
@@ -146,14 +162,15 @@ class Explorer:
             return self._owner(other.word) is owner and self._is_odd(other)
 
         fields = [field.bits.mask for field in form.fields]
-        groups = [] if is_valid(reply.text) else owner.groups
-        reply, culprits = yield from only_culprits(reply.word, owner.plainest(), groups, is_odd)
-        reply, special = yield from only_culprits(reply.word, owner.base, fields, is_odd)
-        culprits = special and culprits + special
-        pinned = 0
-        for mask in culprits:
-            pinned |= mask
-        return owner, reply, pinned
+        reply, culprits = yield from only_culprits(reply.word, owner.base, fields, is_odd)
+        if culprits and not is_valid(reply.text):
+            # These values may be forbidden only together with some of the wording.
+            trials = owner.rewordings(reply.word)
+            answers = yield [word for _, word in trials]
+            culprits += [
+                g for (g, _), other in zip(trials, answers, strict=True) if is_valid(other.text)
+            ]
+        return owner, reply, union(culprits)
 
     def _prune(self) -> None:
         """Drop the forms with no valid word, and those that others make redundant."""

@@ -92,10 +92,14 @@ class Learner:
                 return word
         return self.base
 
+    def rewordings(self, word: int) -> list[tuple[int, int]]:
+        """Each group, with the word at each of its valid values."""
+        return [(g, word & ~g | value) for g in self.groups for value in self._values[True][g]]
+
     def landmarks(self) -> list[int]:
         """Words that try each wording, and each field at the values that text may treat apart."""
-        plain = self.plainest()
-        words = [self.base & ~g | value for g in self.groups for value in self._values[True][g]]
+        plain = self._plainest()
+        words = [word for _, word in self.rewordings(self.base)]
         extremes = []
         for field in self.found.fields.values():
             bits = field.bits
@@ -295,7 +299,7 @@ class Learner:
 
     # Operands that go unprinted at their default
 
-    def plainest(self) -> int:
+    def _plainest(self) -> int:
         word = self.base
         for group, values in self._values[True].items():
             value = min(
@@ -306,7 +310,7 @@ class Learner:
         return word
 
     def _find_omissions(self) -> Task[None]:
-        pieces, plain = list(self.form.pieces), self.plainest()
+        pieces, plain = list(self.form.pieces), self._plainest()
         trials: list[tuple[Field, int]] = []
         for before, field in pairwise(pieces):
             if isinstance(field, Field) and field.kind != "rel":

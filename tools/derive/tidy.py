@@ -13,21 +13,25 @@ _TOKEN = re.compile(r"\.?\w+|.")
 
 def tidy(forms: list[Form]) -> list[Form]:
     """The forms of one opcode, in the order in which a decoder tries them."""
-    valid = [tidied for form in forms if form.pieces and (tidied := _tidy(form))]
+    tidied = [_tidy(form) if form.pieces else form for form in forms]
+    valid = [form for form in tidied if form and form.pieces]
     vetoes = [f for f in forms if not f.pieces and any(overlap(f, other) for other in valid)]
-    vetoes = [veto for veto in vetoes if not any(_covers(other, veto) for other in vetoes)]
+    vetoes = [veto for veto in vetoes if not _is_implied(veto, vetoes, valid)]
     for form in valid:
         if any(overlap(form, veto) for veto in vetoes):
             form.flags |= {"limited"}
-    return vetoes + valid
+    return [form for form in tidied if form and (form.pieces or form in vetoes)]
 
 
 def overlap(first: Form, second: Form) -> bool:
     return not (first.match ^ second.match) & first.mask & second.mask
 
 
-def _covers(wide: Form, narrow: Form) -> bool:
-    return wide is not narrow and not wide.mask & ~narrow.mask and overlap(wide, narrow)
+def _is_implied(veto: Form, vetoes: list[Form], valid: list[Form]) -> bool:
+    """Whether a wider veto forbids its words, with no form between the two to take them."""
+    wider = [v for v in vetoes if v is not veto and not v.mask & ~veto.mask and overlap(v, veto)]
+    taken = max((form.mask.bit_count() for form in valid if overlap(form, veto)), default=0)
+    return any(other.mask.bit_count() > taken for other in wider)
 
 
 def _tidy(form: Form) -> Form | None:
