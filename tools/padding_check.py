@@ -94,9 +94,14 @@ class _Check:
 
     def site(self, section: Any, address: int) -> int:
         """Where the instruction from an address has to be."""
-        return (
-            address + 16 * (address // 16 // self.every + 1) if section in self.kernels else address
-        )
+        if section not in self.kernels:
+            return address
+        # `RET.ABS Rn 0x20` counts from the LEPC in front of a call, so the NOP goes before both.
+        code = self.old.code[section]
+        is_joined = code.get(address, "").startswith("LEPC") and code.get(
+            address + 16, ""
+        ).startswith("CALL.REL ")
+        return address + 16 * ((address // 16 + is_joined) // self.every + 1)
 
     def arrival(self, section: Any, address: int) -> int:
         """Where a jump to it has to go: to the NOP in front of it, if there is one."""
@@ -104,10 +109,6 @@ class _Check:
             return address
         if address == len(self.old.data[section]):
             return len(self.new.data[section])
-        return self.site(section, address) - 16 * (address // 16 % self.every == 0)
-
-    def behind(self, section: Any, address: int) -> int:
-        """The end of the instruction that ended at an address."""
         return self.site(section, address - 16) + 16 if address else 0
 
     def problems(self) -> Iterator[Problem]:
@@ -159,15 +160,18 @@ class _Check:
         if match := _TARGETED.fullmatch(text):
             target = int(match[4], 16)
             if "LEPC" in match[2]:
-                return "return point", [self.behind(section, target)]
-            rejoins = [self.behind(section, target)] * (match[2] not in ("BRA", "CALL.REL"))
-            return "branch", [self.arrival(section, target), *rejoins]
+                return "return point", [self.arrival(section, target)]
+            return "branch", [self.arrival(section, target)]
         if match := _MOVE.fullmatch(text):
             value = int(match[3], 16)
             if 0 < value - address <= 16 * _RETURN_ADDRESS_REACH and self._is_next_call(
                 code, address, value - 16
             ):
-                return "return point", [self.behind(section, value)]
+                return "return point", [self.arrival(section, value)]
+            returns = (code.get(address + 16 * n, "") for n in range(1, 40))
+            own = f"RET.REL.NODEC {match[2].split()[1].rstrip(',')} "
+            if "CALL" in code.get(value - 16, "") and any(own in text for text in returns):
+                return "return point", [self.arrival(section, value)]
             if 0 < address - value <= 16 * 16 and re.match(r"LEPC R\d+$", code.get(value, "")):
                 return "program counter", [self.site(section, value)]
         return "instruction", None
@@ -192,6 +196,9 @@ class _Check:
             ):
                 continue
             tables = [("I", targets) for _, targets in _branch_targets(infos[code])]
+            if tables and not any(tables[0][1]):  # not recorded: take every word that is an address
+                words = struct.iter_unpack("<I", self.old.data[index])
+                tables = [("I", [word]) for (word,) in words if word in self.old.code[code]]
             if any(re.search(r"CALL\.REL\S* U?R", text) for text in self.old.code[code].values()):
                 functions = (s for s in self.old.symbols if s["st_shndx"] == code and s["st_value"])
                 tables += [("Q", [symbol["st_value"]]) for symbol in functions]
@@ -244,12 +251,9 @@ class _Check:
                 yield Problem("relocation", f"the one at {old['r_offset']:#x} of section {section}")
             elif old["r_info_type"] not in _CLEARS_FIELD:
                 code, address = self.old.pointee(section, old)
-                returns = section in self.old.code and "CALL" in self.old.code.get(code, {}).get(
-                    address - 16, ""
-                )
                 if self.new.pointee(section, new) != (
                     code,
-                    (self.behind if returns else self.arrival)(code, address),
+                    self.arrival(code, address),
                 ):
                     yield Problem("addend", f"the one at {old['r_offset']:#x} of section {section}")
 
@@ -278,14 +282,7 @@ class _Check:
                 raise RuntimeError(f"nothing could be read from {name}")
             tables.append(runs)
         for (section, old), (_, new) in zip(*tables, strict=True):
-            allowed = [
-                [(self.arrival(section, at), fact)]
-                + [(self.behind(section, at), fact)] * (kind == "frame")
-                for at, fact in old
-            ]
-            if len(old) != len(new) or any(
-                row not in ok for row, ok in zip(new, allowed, strict=True)
-            ):
+            if new != [(self.arrival(section, at), fact) for at, fact in old]:
                 yield Problem(kind, f"{name} of section {section}")
 
 

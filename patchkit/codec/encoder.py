@@ -156,11 +156,11 @@ class Encoder:
                 continue
             if (form := self._table.find(word)) is plan.form:
                 return form, word
-            fallbacks += [(form, word)] if form else []
-            refusals.append(AssemblyError("these operands do not go with these modifiers"))
+            if form and all(form is not other.form for other in plans):  # else that plan decides
+                fallbacks.append((form, word))
         if fallbacks:
             return fallbacks[0]
-        raise refusals[0]
+        raise refusals[0] if refusals else AssemblyError("these operands do not go together")
 
 
 def _mnemonic(text: str) -> str:

@@ -23,6 +23,8 @@ class Code:
         """Where each instruction that left its place in the input used to be."""
         self.functions: list[Label] = []
         """Where the functions inside this code start."""
+        self.inseparable: set[Instruction] = set()
+        """Instructions that must stay right in front of the next. New code goes before both."""
         self.edits = 0
 
     def __iter__(self) -> Iterator[Node]:
@@ -54,8 +56,13 @@ class Code:
 
     def insert_after(self, site: Node, nodes: Iterable[Node]) -> None:
         """The nodes run only when control leaves `site` in a straight line, or returns to it."""
-        nodes = list(nodes)
-        self._link(self.member(site), nodes)
+        nodes, before = list(nodes), self.member(site)
+        while self.inseparable and type(before) is Label and before is not self.start:
+            before = before.previous
+        if isinstance(before, Instruction) and before in self.inseparable and not before.fresh:
+            self.insert_before(before, nodes)
+            return
+        self._link(site, nodes)
         self.edits += bool(nodes)
         for node in nodes:
             if isinstance(node, Instruction):

@@ -11,7 +11,7 @@ from patchkit.listing.header import directives
 from patchkit.memo import Memo
 from patchkit.names import demangle
 from patchkit.nvidia.function import Function
-from patchkit.nvidia.references import References
+from patchkit.nvidia.references import find_references
 from patchkit.nvidia.relocations import addend_of, relocation_type
 from patchkit.nvidia.sass import SIZE
 
@@ -35,8 +35,8 @@ def listing(binary: Binary, kernels: Iterable[Kernel] | None = None) -> Iterator
 
 
 def _body(function: Function, heads: list[str], lines: Memo[bytes, str]) -> str:
-    text = function.text()
-    isa, references = text.isa, References(function, text)
+    references = find_references(function)
+    text, isa = references.text, references.text.isa
     words = list(text.words)
     special = {}
     labels = {address: "" for targets in references.jumps.values() for address in targets}

@@ -52,6 +52,12 @@ class SassOperation:
         self.form, self.word = form, word
         self.opcode = form.mnemonic if form else RAW
         self.flow = FLOWS.get(self.opcode, Flow.NEXT)
+        self.distance = form.target.value(word) if form and form.target else None
+        """From its own address to the place that its operand names."""
+
+    @property
+    def is_direct_call(self) -> bool:
+        return self.flow is Flow.CALL and self.distance is not None and not self.registers("r")
 
     @property
     def is_known(self) -> bool:
@@ -110,6 +116,11 @@ class SassOperation:
     def immediate(self) -> int | None:
         field = self.immediate_field
         return field.value(self.word) if field else None
+
+    @property
+    def pointer(self) -> Register | None:
+        """The register that an indirect branch, call or return takes its target from."""
+        return next((group[0] for group in self.registers("r") if group), None)
 
     def registers(self, letters: str, files: tuple[str, ...] = ("R", "UR")) -> list[list[Register]]:
         """The groups of registers with one of these access letters, in the order of the text."""

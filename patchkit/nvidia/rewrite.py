@@ -15,7 +15,7 @@ from patchkit.nvidia.function import Function
 from patchkit.nvidia.holders import counts, debug, records, symbols, tables
 from patchkit.nvidia.holders.change import Change
 from patchkit.nvidia.obstacles import obstacles
-from patchkit.nvidia.references import References
+from patchkit.nvidia.references import find_references
 from patchkit.nvidia.routine import CubinRoutine
 
 
@@ -99,8 +99,8 @@ def _check_result(data: bytes, before: Cubin, changes: dict[int, Change]) -> Non
     sections = dict(zip((s.index for s in before.code_sections), after.code_sections, strict=True))
     for change in suspects:
         function = Function(after, sections[change.function.section.index])
-        problems = References(function, function.text()).obstacles
-        if problems and not References(change.function, change.function.text()).obstacles:
+        problems = find_references(function).obstacles
+        if problems and not find_references(change.function).obstacles:
             raise EditError(f"{printable(function.name)}: after the edits, {problems[0]}")
 
 

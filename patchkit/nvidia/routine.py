@@ -17,7 +17,7 @@ from patchkit.nvidia.descriptors import Descriptors
 from patchkit.nvidia.function import Function
 from patchkit.nvidia.holders.change import Change
 from patchkit.nvidia.operation import operation_of
-from patchkit.nvidia.references import Place, References
+from patchkit.nvidia.references import Place, References, find_references
 from patchkit.nvidia.sass import SIZE, Sass
 from patchkit.nvidia.serial import serialise
 from patchkit.nvidia.text import Text
@@ -58,13 +58,13 @@ class CubinRoutine:
             i for i in pinned if i.address is None or i.word != self._text.word(i.address // SIZE)
         ]
 
-    @cached_property
+    @property
     def _text(self) -> Text:
-        return self.function.text()
+        return self.references.text
 
     @cached_property
     def references(self) -> References:
-        return References(self.function, self._text)
+        return find_references(self.function)
 
     @cached_property
     def code(self) -> Code:
@@ -87,7 +87,8 @@ class CubinRoutine:
         for index, targets in self.references.jumps.items():
             if index * SIZE in code.originals:
                 code.originals[index * SIZE].jumps = tuple(map(code.label_at, targets))
-        starts = (symbol.value for symbol in self.function.symbols)
+        code.inseparable = {code.originals[index * SIZE] for index in self.references.inseparable}
+        starts = (index * SIZE for index in sorted(self._text.function_starts))
         code.functions = [
             code.label_at(start) for start in starts if start and start in code.originals
         ]

@@ -121,11 +121,11 @@ class Sass:
         one skeleton, hence one plan and the same bits left over, so the answer is remembered.
         """
         try:
-            residue = body ^ self._encoder.encode(text, address)[1]
+            chosen, encoded = self._encoder.encode(text, address)
         except AssemblyError:
             return None
-        hidden = ""
-        for name, field in form.hidden.items():
+        hidden, residue = "", body ^ encoded
+        for name, field in form.hidden.items() if chosen is form else ():
             hidden += f" {name}={field.show(field.value(body))}"
             residue &= ~field.bits.mask
         hidden += f" flip={residue:#x}" * bool(residue)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
 
 from patchkit.ir.operands import Register
-from patchkit.ir.target import Addressing, Flow
+from patchkit.ir.target import Flow
 from patchkit.nvidia.operation import FLOWS, SassOperation
 from patchkit.nvidia.sass import SIZE, Sass, split
 
@@ -29,9 +29,13 @@ def _first_bytes(isa: Sass, mnemonics: tuple[str, ...]) -> re.Pattern[bytes]:
 class Text:
     def __init__(self, isa: Sass, code: bytes, function_starts: Iterable[int] = ()) -> None:
         self.isa, self.code, self.words = isa, code, split(code)
-        self.function_starts = {0, *(start // SIZE for start in function_starts)}
+        self._symbols = {0, *(start // SIZE for start in function_starts)}
         self.jump_tables: dict[int, list[int]] = {}
+
+    def set_jump_tables(self, tables: dict[int, list[int]]) -> None:
         """For each indirect branch, the indexes that it may go to."""
+        self.jump_tables = tables
+        vars(self).pop("_edges", None)
 
     def word(self, index: int) -> int:
         return int.from_bytes(self.words[index], "little")
@@ -51,19 +55,22 @@ class Text:
         return self.find(*FLOWS, *NAMING_PLACES)
 
     def target(self, index: int) -> int | None:
-        return self.isa.read_address(self.word(index), index * SIZE, Addressing.TARGET)
+        """The address that one of the `addressed` instructions names, if it names one."""
+        distance = self.addressed[index].distance
+        return None if distance is None else index * SIZE + distance
+
+    @cached_property
+    def function_starts(self) -> set[int]:
+        """Symbols may have been stripped, so whatever is plainly called counts too."""
+        calls = (
+            i for i, op in self.addressed.items() if op.is_direct_call and not op.is_conditional
+        )
+        return self._symbols | {(self.target(index) or 0) // SIZE for index in calls}
 
     def is_jump(self, index: int) -> bool:
         """The compiler also spells a plain conditional jump as a call, which then never returns."""
-        operation = self.operation(index)
-        if (
-            operation.flow is not Flow.CALL
-            or not operation.is_conditional
-            or operation.registers("r")
-        ):
-            return False
-        target = self.target(index)
-        return target is not None and target // SIZE not in self.function_starts
+        is_call = self.addressed[index].is_direct_call
+        return is_call and (self.target(index) or 0) // SIZE not in self.function_starts
 
     def successors(self, index: int) -> list[int]:
         """Within the function: a call goes on behind itself."""
@@ -75,12 +82,11 @@ class Text:
             following = []
         if index in self.jump_tables:
             return following + self.jump_tables[index]
-        target = (
-            self.target(index) if operation.flow is Flow.BRANCH or self.is_jump(index) else None
-        )
-        return following + (
-            [target // SIZE] if target is not None and 0 <= target < len(self.code) else []
-        )
+        if operation.flow is Flow.BRANCH or self.is_jump(index):
+            target = self.target(index)
+            if target is not None and 0 <= target < len(self.code):
+                following.append(target // SIZE)
+        return following
 
     @cached_property
     def _edges(self) -> tuple[dict[int, list[int]], set[int]]:

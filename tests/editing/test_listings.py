@@ -6,6 +6,7 @@ import pytest
 
 import patchkit
 from patchkit.inspection.checks import findings
+from patchkit.inspection.compare import differences
 from patchkit.listing.reader import apply_listing
 from patchkit.listing.writer import listing
 from tests.support import SAMPLES, compiled, crafted, sample, texts
@@ -120,14 +121,15 @@ def test_labels_can_be_added_and_moved():
 
 
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_90.rdc"])
-def test_a_listing_and_a_recipe_make_the_same_file(arch):
+def test_a_listing_and_a_recipe_make_the_same_code(arch):
     path = sample("hidden_addresses", arch)
     binary = patchkit.load(path)
     for kernel in binary.kernels + binary.functions:
         for site in kernel.instructions[::16]:
             kernel.insert_before(site, "NOP")
     data = assembled(path, lambda text: re.sub(r"(?m)^(?= +/\*\w\w00\*/)", "NOP\n", text))
-    assert data == binary.to_bytes()
+    # They differ only in which source line a NOP gets: a listing does not say whose it is.
+    assert not list(differences(patchkit.load(data), patchkit.load(binary.to_bytes())))
     assert findings(patchkit.load(data)) == ([], [])
 
 

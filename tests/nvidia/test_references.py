@@ -45,8 +45,8 @@ def forget(role):
     """Sabotage: leave the operands with a role, such as return addresses, as they are."""
 
     def sabotage(monkeypatch):
-        link = References._link
-        monkeypatch.setattr(References, "_link", lambda *args: args[4] == role or link(*args))
+        link = References.link
+        monkeypatch.setattr(References, "link", lambda *args: args[4] == role or link(*args))
 
     return sabotage
 
@@ -137,6 +137,26 @@ def test_an_edit_that_breaks_a_call_is_refused(edit):
         kernel.binary.to_bytes()
 
 
+def test_a_function_may_hold_its_own_return_address():
+    source = "CALL.REL.NOINC function\nEXIT\nfunction:\nMOV R8, 0x10\nRET.REL.NODEC R8 0x0"
+    kernel = compiled(source)
+    kernel.insert_before(kernel.at(0x0), "NOP")
+    assert texts(saved(kernel))[3] == "MOV R8, 0x20"
+    kernel.insert_before(kernel.at(0x10), "CALL.REL.NOINC 0x20")
+    with pytest.raises(patchkit.EditError, match="always returns to another place"):
+        kernel.binary.to_bytes()
+
+
+def test_nothing_comes_between_a_call_and_the_lepc_that_its_return_counts_from():
+    kernel = compiled("LEPC R4\nCALL.REL function\nEXIT\nfunction:\nRET.ABS R4 0x20", "sm_80")
+    kernel.insert_before(kernel.at(0x10), "MOV R0, 0x1")
+    kernel.insert_after(kernel.at(0x0), "MOV R0, 0x2")
+    assert texts(saved(kernel))[:4] == ["MOV R0, 0x1", "MOV R0, 0x2", "LEPC R4", "CALL.REL 0x50"]
+    kernel.replace(kernel.at(0x10), "NOP\nCALL.REL 0x30")
+    with pytest.raises(patchkit.EditError, match="after the edits, `LEPC R4`"):
+        kernel.binary.to_bytes()
+
+
 def test_a_new_call_can_name_its_return_point():
     kernel = compiled(CALL)
     kernel.insert_before(kernel.at(0x40), "MOV R4, `(back)\nCALL.REL.NOINC 0x50\nback:")
@@ -148,6 +168,7 @@ def test_a_new_call_can_name_its_return_point():
     [
         (CALL.replace("MOV R4, 0x40", "IADD3 R4, R5, RZ, RZ"), "is not given its return point"),
         (CALL.replace("MOV R8, R4", "LDS R8, [R4]"), "return address cannot be followed"),
+        (CALL.replace("CALL.REL", "@P0 CALL.REL"), "is reached without a call"),
         ("BRX R2 -0x10\nEXIT", "places that the file does not list"),
         ("LEPC R2\nEXIT", "reads the program counter"),
         ("BRA 0x4000\nEXIT", "names no instruction"),

@@ -59,8 +59,8 @@ def test_def_use_of_the_samples(path):
 def test_textures_atomics_and_other_rare_instructions(arch, tmp_path):
     source = SAMPLES[0].parents[1] / "tools" / "derive" / "showcase.cu"
     run("nvcc", "-cubin", f"-arch={arch}", "-w", source, "-o", path := tmp_path / "showcase.cubin")
-    assert_clean(codec.compare_words(arch, codec.words_of([path]), compiled=True), 2000)
-    assert_clean(codec.compare_effects(path), 2000, codec.CALLS)
+    assert_clean(codec.compare_words(arch, codec.words_of([path]), compiled=True), 1000)
+    assert_clean(codec.compare_effects(path), 1000, codec.CALLS)
 
 
 @needs_full

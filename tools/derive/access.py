@@ -98,7 +98,8 @@ class _Learner:
         return word
 
     def _is_own(self, word: int) -> bool:
-        return self.table.find(word) is self.form
+        """Also where an earlier form decodes it: the encoder may still use this one's widths."""
+        return self.form.accepts(word) and self.table.find(word) is not None
 
     def _spread(self, word: int, alone: Field | None = None) -> int:
         numbers = {kind: count(first, step) for kind, (first, step, _) in _PLACES.items()}
