@@ -68,7 +68,7 @@ class Binary:
     def kernel(self, pattern: str = "*") -> Kernel:
         """The one kernel that matches a glob."""
         found = self.select(pattern)
-        found = [kernel for kernel in found if kernel in self.kernels] or found
+        found = [self._wrappers[r] for r in self.routines_of(found) if r.is_kernel] or found
         if len(found) > 1:
             raise PatchkitError(f"{pattern!r} matches more than one kernel. {_listed(found)}")
         return found[0]

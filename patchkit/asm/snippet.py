@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 
 from patchkit.asm.places import assemble_linked
 from patchkit.asm.syntax import Statement, statements
@@ -19,19 +20,20 @@ Complete = Callable[[Statement], list[Statement]]
 class Names:
     """The registers behind `%name`. A name means the same in all of a kernel's snippets."""
 
-    def __init__(self, pick: Callable[[int], list[str]]) -> None:
+    def __init__(self, pick: Callable[[int, str], list[str]]) -> None:
         self._pick = pick
         self.registers: dict[str, list[str]] = {}
 
-    def substitute(self, text: str) -> str:
-        return _NAME.sub(self._register, text)
+    def substitute(self, text: str, snippet: str) -> str:
+        """`snippet` is all the text that comes with it, whose own registers a new name avoids."""
+        return _NAME.sub(partial(self._register, snippet), text)
 
-    def _register(self, match: re.Match[str]) -> str:
+    def _register(self, snippet: str, match: re.Match[str]) -> str:
         name, width, part = match[1], int(match[2] or 0), int(match[3] or 0)
         if match[2] and not 0 < width <= 64:
             raise AssemblyError(f"{match[0]} must stand for 1 to 64 registers")
         if name not in self.registers:
-            self.registers[name] = self._pick(width or 1)
+            self.registers[name] = self._pick(width or 1, snippet)
         group = self.registers[name]
         if width not in (0, len(group)) or part >= len(group):
             raise AssemblyError(
@@ -57,7 +59,9 @@ def assemble_snippet(
         nodes += [labels[statement.label]] if statement.label else []
         if statement.text:
             with context(f"`{statement.text}`"):
-                for line in complete(statement._replace(text=names.substitute(statement.text))):
+                for line in complete(
+                    statement._replace(text=names.substitute(statement.text, source))
+                ):
                     instruction = assemble_linked(isa, code, line.text, line.annotation, labels)
                     isa.check(instruction.word)
                     nodes.append(instruction)

@@ -83,6 +83,7 @@ class _Reader:
         self.labels: dict[str, Label] = {}
         self.unclaimed = dict(self.code.originals)
         self.address = 0
+        self.all_text = "\n".join(line.statement.text for line in lines)
 
     def apply(self) -> None:
         for number, statement in self.lines:
@@ -117,7 +118,8 @@ class _Reader:
                     original.word, original.pinned = word, _CONTROL
                 return [original]
         lines = self.routine.complete(
-            statement._replace(text=self.names.substitute(statement.text)), lambda: self.address
+            statement._replace(text=self.names.substitute(statement.text, self.all_text)),
+            lambda: self.address,
         )
         new = [
             assemble_linked(self.isa, self.code, line.text, line.annotation, self.labels)

@@ -17,7 +17,6 @@ FIXED = frozenset(_OPCODES["timing"]["fixed"])
 SLOW = frozenset(_OPCODES["timing"]["slow"])
 SLOW_CYCLES: int = _OPCODES["timing"]["slow_cycles"]
 ASYNCHRONOUS = frozenset(_OPCODES["timing"]["asynchronous"])
-SIGNALS = frozenset(_OPCODES["timing"]["signals"])
 RAW = ".raw"
 
 _GUARD, _ALWAYS = 0xF000, 0x7000
@@ -37,14 +36,18 @@ def _weight(opcode: str) -> int:
     return next((weight for end, weight in weights.items() if opcode.endswith(end)), 1)
 
 
-def scoreboard_for(form: Form, writes: bool) -> Bits | None:
-    """The scoreboard field that tells when it is done with its registers, if it needs one."""
+@cache
+def scoreboard_for(form: Form) -> Bits | None:
+    """The scoreboard field that tells when an instruction is done, if it needs one."""
     if form.mnemonic in FIXED:
         return None
-    if (writes or form.mnemonic in SIGNALS) and "no-write" not in form.flags:
+    fields = form.register_fields
+    codes = (code for field in fields if field.access for code in field.access.texts if code)
+    signals = form.mnemonic in _OPCODES["timing"]["signals"]
+    if (signals or any(code[0] == "w" for code in codes)) and "no-write" not in form.flags:
         return WRITE
-    has_operands = any(field.kind in ("R", "UR") for field in form.register_fields)
-    return READ if has_operands and "no-read" not in form.flags else None
+    has_operands = any(field.kind in ("R", "UR") for field in fields)
+    return READ if (signals or has_operands) and "no-read" not in form.flags else None
 
 
 class SassOperation:
@@ -116,6 +119,12 @@ class SassOperation:
     def immediate(self) -> int | None:
         field = self.immediate_field
         return field.value(self.word) if field else None
+
+    @cached_property
+    def sources(self) -> frozenset[tuple[int, int]]:
+        """Where each register operand that it reads is in the word, and its number."""
+        read = (field for field in self.fields("R") if field.use(self.word)[0] in "rx")
+        return frozenset((field.bits.positions[0], field.value(self.word)) for field in read)
 
     @property
     def pointer(self) -> Register | None:

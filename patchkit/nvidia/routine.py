@@ -1,5 +1,7 @@
 """A function of a cubin as the editor sees it: lifted into a list, and written back."""
 
+import math
+import re
 from collections.abc import Callable
 from functools import cached_property
 
@@ -19,7 +21,7 @@ from patchkit.nvidia.holders.change import Change
 from patchkit.nvidia.operation import operation_of
 from patchkit.nvidia.references import Place, References, find_references
 from patchkit.nvidia.sass import SIZE, Sass
-from patchkit.nvidia.serial import serialise
+from patchkit.nvidia.schedule.serial import serialise
 from patchkit.nvidia.text import Text
 
 _ALIGNMENT = 128
@@ -112,17 +114,21 @@ class CubinRoutine:
             self.function.registers, self.requested_registers, resources.registers_needed(fresh)
         )
 
-    def pick_registers(self, width: int) -> list[str]:
-        """Registers above all that the code uses, so that they are free everywhere."""
+    def pick_registers(self, width: int, snippet: str) -> list[str]:
+        """Registers above all that the code and the snippet use, which are free everywhere."""
         if not self.is_kernel:
             raise EditError(
                 "%names cannot be used in a function: its callers may hold any free register"
             )
-        if not self._next_register:
-            # The declared count also covers the functions that the kernel calls in other sections.
-            needed = resources.registers_needed(map(operation_of, self.code.instructions))
-            self._next_register = max(needed, self.registers, 4) - resources.SPARE_REGISTERS + 1
-        first = self._next_register + -self._next_register % (4 if width > 2 else width)
+        # The declared count also covers the functions that the kernel calls in other sections.
+        count = max(
+            resources.registers_needed(map(operation_of, self.code.instructions)), self.registers, 4
+        )
+        # A register that the snippet spells out may start a group, as its alignment allows.
+        numbers = map(int, re.findall(r"\b[Rr](\d+)", snippet))
+        ends = (number + math.gcd(number, 4) for number in numbers)
+        first = max(count - resources.SPARE_REGISTERS + 1, self._next_register, *ends)
+        first += -first % (4 if width > 2 else width)
         self._next_register = first + width
         return [f"R{number}" for number in range(first, first + width)]
 

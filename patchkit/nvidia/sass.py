@@ -225,8 +225,7 @@ def _safe_control(form: Form, reuses: bool) -> int:
     word = _SAFE_WITH_REUSE if reuses else _SAFE
     if "no-wait" in form.flags:
         word &= ~control.WAIT.mask
-    codes = (code for f in form.register_fields if f.access for code in f.access.texts if code)
-    scoreboard = scoreboard_for(form, writes=any(code[0] == "w" for code in codes))
+    scoreboard = scoreboard_for(form)
     return scoreboard.write(word, 0) if scoreboard else word
 
 

@@ -148,6 +148,16 @@ def test_names_get_aligned_registers_that_nothing_else_uses():
         kernel.insert_before(site, "MOV R0, %clock[2]")
 
 
+def test_a_name_avoids_high_registers_that_are_spelt_out():
+    kernel = kernel_of("mul192")
+    site = kernel.instructions[1]
+    named, spelt = kernel.insert_before(site, "MOV %a, RZ\nCS2R R60, SRZ")
+    kernel.insert_before(site, "MOV R63, RZ")
+    assert (named.writes, spelt.writes) == ({"R64"}, {"R60", "R61"})
+    kernel.insert_before(site, "MOV R65, RZ")
+    assert kernel.insert_before(site, "MOV %b, RZ")[0].writes == {"R66"}
+
+
 @pytest.mark.parametrize("arch", TARGETS[1:])
 def test_the_descriptor_is_supplied(arch):
     kernel = kernel_of("hidden_addresses", arch)

@@ -79,6 +79,29 @@ def test_a_store_gets_a_scoreboard_only_if_new_code_overwrites_its_operand():
         assert listed(kernel)[0] == f"STS [R0], R1 {{stall=1{scoreboard}}}"
 
 
+def test_code_that_is_done_before_the_edit_or_never_reaches_it_is_left_alone():
+    kernel = compiled(
+        "LDS R0, [R8]\n@P0 BRA on\non:\nFADD R2, R0, R1\nNOP\nNOP\nLDS R4, [R8]\nEXIT"
+    )
+    kernel.remove(kernel.at(0x30))
+    assert [line for line in listed(kernel) if "LDS" in line] == [
+        "LDS R0, [R8] {stall=1}",
+        "LDS R4, [R8] {stall=1}",
+    ]
+
+
+def test_a_load_may_reach_the_edit_round_a_loop():
+    kernel = compiled("top:\nNOP\nFADD R2, R0, R1\nLDS R0, [R8]\n@P0 BRA top\nEXIT")
+    kernel.insert_before(kernel.at(0x10), "MOV R3, R0")
+    assert "LDS R0, [R8] {stall=1 write=5}" in listed(kernel)
+
+
+def test_a_replacement_holds_the_scoreboard_that_a_depbar_counts():
+    kernel = compiled("UTMACMDFLUSH {read=0}\nDEPBAR.LE SB0, 0x0\nEXIT")
+    kernel.replace(kernel.at(0x0), "UTMACMDFLUSH")
+    assert "read=0" in listed(kernel)[0]
+
+
 def test_a_scoreboard_that_depbar_counts_is_not_used():
     kernel = compiled("DEPBAR.LE SB5, 0x1\nEXIT")
     kernel.insert_before(kernel.at(0x0), "LDS R0, [R1]")

@@ -21,7 +21,12 @@ _LEADER, _FOLLOWER = "COOP_GROUP_INSTR_OFFSETS", "COOP_GROUP_MASK_REGIDS"
 def follow_records(change: Change) -> None:
     records = change.attributes
     names = [record.name for record in records]
-    if _EXITS not in names and change.function.is_kernel:
+    # Some kernels list none of their exits. Only one that had no exit to list gets a new list.
+    if (
+        _EXITS not in names
+        and change.function.is_kernel
+        and not change.function.text().find("EXIT")
+    ):
         records.append(Attribute.named(_EXITS, []))
     for position, record in enumerate(records):
         entries = record.entries
