@@ -3,6 +3,7 @@
 Times are CPU seconds (user and system) of whole processes: the least of several alternating runs.
 """
 
+import compileall
 import os
 import re
 import subprocess
@@ -106,6 +107,7 @@ def small_cubins() -> list[Path]:
 @click.option("--everything", is_flag=True, help="Also time the other verbs on the large files.")
 def main(runs: int, everything: bool) -> None:
     python = [sys.executable, "-c"]
+    compileall.compile_dir(Path(patchkit.__file__).parent, quiet=1)  # as an installation has it
     with tempfile.TemporaryDirectory() as folder:
         out, lines, listing = (
             Path(folder, name) for name in ("out.cubin", "lines.txt", "listing.txt")
