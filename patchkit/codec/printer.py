@@ -4,7 +4,7 @@ Only bit masks and generated names go into the source; every text reaches it as 
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache, partial
+from functools import cache
 
 from patchkit.codec.bits import union
 from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
@@ -20,9 +20,12 @@ def compile_printer(pieces: Iterable[Piece]) -> Callable[[int, int], str]:
             scope[name] = run[0].value
             source += f"{{hex({name}(word) + address)}}"
         else:
-            scope[name] = _texts(run)
-            mask = union(leaf.bits.mask for leaf in leaves(run) if not isinstance(leaf, str))
-            source += f"{{{name}[word & {mask}]}}"
+            # A dict starts from the low bits of a key, so those are made the ones that vary most.
+            bits = [leaf.bits for leaf in leaves(run) if not isinstance(leaf, str)]
+            mask = union(each.mask for each in bits)
+            shift = max(mask & -mask, 1).bit_length() - 1
+            scope[name] = _texts(run, shift)
+            source += f"{{{name}[word >> {shift} & {mask >> shift}]}}"
     # An infinity or a NaN brings a trailing space, which is dropped at the end of a line.
     printer: Callable[[int, int], str] = eval(f"lambda word, address: f'{source}'.rstrip()", scope)
     return printer
@@ -55,8 +58,8 @@ def _is_head(run: list[Piece], piece: Piece) -> bool:
 
 
 @cache
-def _texts(run: tuple[Piece, ...]) -> Memo[int, str]:
-    return Memo(partial(_show_all, run))
+def _texts(run: tuple[Piece, ...], shift: int) -> Memo[int, str]:
+    return Memo(lambda key: _show_all(run, key << shift))
 
 
 def _show_all(pieces: Iterable[Piece], word: int) -> str:

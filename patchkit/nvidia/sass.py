@@ -29,7 +29,9 @@ _BODY_WITHOUT_REUSE = _BODY & ~REUSE.mask
 _STAY, _REUSE, _SCHEDULE = STAY.mask, REUSE.mask, SCHEDULE.mask
 _SAFE = control.with_stall(control.IDLE | control.WAIT.mask, control.FULL_STALL)
 _SAFE_WITH_REUSE = control.with_stall(control.IDLE | control.WAIT.mask, control.LONGEST_STAY)
-_ANNOTATION_COLUMN = 56
+_SCHEDULE_SHIFT = SCHEDULE.positions[0]
+# By the length of a text: the spaces that bring its annotation to one column.
+_GAPS: Memo[int, str] = Memo(lambda length: " " * max(55 - length, 1))
 
 
 @cache
@@ -66,7 +68,7 @@ class Sass:
         self._operations: Memo[int, SassOperation] = Memo(
             lambda word: self._by_body[word & ~_CONTROL]
         )
-        self._schedules = Memo(control.describe)
+        self._schedules: Memo[int, str] = Memo(lambda bits: control.describe(SCHEDULE.place(bits)))
         self._hidden: defaultdict[Form, dict[int, str]] = defaultdict(dict)
         self._annotations = Memo(_read_annotation)
 
@@ -108,10 +110,8 @@ class Sass:
                     hidden += f" flip={word & _REUSE:#x}"
                 if label:
                     text = _LAST_NUMBER.sub(f"`({label})", text)
-                return (
-                    f"{text} ;".ljust(_ANNOTATION_COLUMN)
-                    + f" {{{self._schedules[word & _SCHEDULE]}{hidden}}}"
-                )
+                schedule = self._schedules[(word & _SCHEDULE) >> _SCHEDULE_SHIFT]
+                return f"{text} ;{_GAPS[len(text)]}{{{schedule}{hidden}}}"
         return f"{RAW} {word:#034x} ;"
 
     def _describe_hidden(self, form: Form, body: int, text: str, address: int) -> str | None:
