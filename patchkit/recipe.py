@@ -43,6 +43,8 @@ class Recipe:
                     f"{source} is neither a file nor one of the recipes: {', '.join(bundled())}"
                 )
             self.path = bundled()[name]
+        elif (folder := str(self.path.resolve().parent)) not in sys.path:
+            sys.path.append(folder)  # so that it can import what lies beside it, as a script can
         content = read_bytes(self.path)
         module = sys.modules["patchkit_recipe"] = types.ModuleType("patchkit_recipe")
         module.__file__ = str(self.path)

@@ -11,7 +11,7 @@ from patchkit.inspection.compare import differences
 @options.kernels
 @click.option("--exit-code", is_flag=True, help="Exit with 1 if the files differ.")
 def command(first: str, second: str, patterns: tuple[str, ...], exit_code: bool) -> None:
-    """Show how two binaries differ, leaving out addresses that only shifted."""
+    """Show how two binaries differ, address shifts aside."""
     lines = list(differences(load(first), load(second), patterns))
     click.echo("\n".join(lines) or "No differences.")
     raise SystemExit(int(exit_code and bool(lines)))

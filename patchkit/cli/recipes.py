@@ -6,7 +6,7 @@ from patchkit.recipe import Recipe, bundled
 @click.command("recipes")
 @click.argument("name", required=False)
 def command(name: str | None) -> None:
-    """List the bundled recipes, or print one's source to start your own from."""
+    """List the bundled recipes, or print the source of one."""
     if name:
         click.echo(Recipe(name).path.read_text("utf-8"), nl=False)
         return

@@ -10,7 +10,7 @@ from patchkit.inspection.oracle import oracle_findings
 @options.source
 @click.option("--oracle", is_flag=True, help="Also compare our listing with cuobjdump's.")
 def command(source: str, oracle: bool) -> None:
-    """Check the structure, code addresses and resource counts of a binary."""
+    """Check a binary's structure, references and resources."""
     binary = load(source)
     problems, notes = findings(binary)
     if oracle:

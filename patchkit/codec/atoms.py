@@ -8,7 +8,7 @@ import re
 
 ATOM = re.compile(
     r"""(?<![\w.?])
-    (   U?R(?:\d+|Z) | U?P(?:\d+|T) | B\d+
+    (   U?R(?:\d{1,9}|Z) | U?P(?:\d{1,9}|T) | B\d{1,9}
       | -?0x[0-9a-f]+ | [-+]?(?:INF|[QS]NAN) | -?\d+(?:\.\d*)?(?:e[-+]?\d+)?
     ) (?![\w?] | [\d,]*})""",  # the lookahead leaves out sets of scoreboards, such as {4,3}
     re.VERBOSE | re.IGNORECASE | re.ASCII,

@@ -6,7 +6,7 @@ from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
 from patchkit.codec.table import Table
 from patchkit.errors import AssemblyError
 
-_LONGEST_CHOICE = 8
+_LONGEST_CHOICE = 44
 
 
 def no_such_form(table: Table, target: str, mnemonic: str, text: str) -> AssemblyError:
@@ -54,5 +54,7 @@ def _outline(piece: Piece) -> str:
     texts = [text for text in dict.fromkeys(piece.texts) if text]
     if all(text in ("-", "~", "!", "|", ".reuse") for text in texts):
         return ""
-    shown = "|".join(texts[:_LONGEST_CHOICE]) + "|..." * (len(texts) > _LONGEST_CHOICE)
+    shown = "|".join(texts)
+    if len(shown) > _LONGEST_CHOICE:
+        shown = shown[:_LONGEST_CHOICE].rpartition("|")[0] + "|..."
     return "{" + shown + "}" if "" in piece.texts else f"({shown})"

@@ -23,6 +23,10 @@ class Section:
     def data(self) -> bytes:
         return self._file[self.header.offset : self.header.offset + self.file_size]
 
+    @property
+    def is_code(self) -> bool:
+        return bool(self.header.flags & schema.SHF_EXECINSTR)
+
     def __repr__(self) -> str:
         return f"<Section {self.index} {self.name}>"
 

@@ -42,7 +42,9 @@ class Layout:
             assert isinstance(node, Label | Instruction)
             if node.address is not None and not (isinstance(node, Instruction) and node.fresh):
                 surroundings = node.address
-                self._arrivals.setdefault(node.address, address)
+                # A label has the last word, because it can be moved past its instruction.
+                if type(node) is Label or node.address not in self._arrivals:
+                    self._arrivals[node.address] = address
             if isinstance(node, Instruction):
                 self.origins.append(
                     (address, surroundings if node.address is None else node.address)

@@ -29,6 +29,7 @@ _LISTED = {
 
 def findings(binary: Binary) -> tuple[list[str], list[str]]:
     """The problems, and notes on what is sound but would stop code from moving."""
+    binary.cubin.isa  # noqa: B018 (a target without tables is refused, not found faulty)
     problems: list[str] = []
     notes: list[str] = []
 
@@ -75,7 +76,7 @@ def _structure(cubin: Cubin) -> Iterator[str]:
 def _debug_tables(cubin: Cubin) -> Iterator[str]:
     for index, (kind, holder, address) in debug_extents(cubin):
         section = cubin.image.section(index)
-        if section in cubin.code_sections and (address % SIZE or address > section.file_size):
+        if section.is_code and (address % SIZE or address > section.file_size):
             yield f"{holder} ({kind}) names {address:#x}, outside {printable(section.name)}"
 
 

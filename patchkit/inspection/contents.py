@@ -14,7 +14,6 @@ from patchkit.nvidia.cubin import SHT_COMPAT, SHT_INFO, Cubin, bank_number
 from patchkit.nvidia.notes import describe_note
 from patchkit.nvidia.relocations import addend_of, relocation_type
 from patchkit.nvidia.routine import CubinRoutine
-from patchkit.nvidia.sass import SIZE
 
 Row = dict[str, Any]
 Routines = list[CubinRoutine]
@@ -48,7 +47,7 @@ def _kernels(binary: Binary, routines: Routines) -> Iterator[Row]:
     for function in (routine.function for routine in routines):
         yield {
             "kind": "kernel" if function.is_kernel else "function",
-            "instructions": function.section.file_size // SIZE,
+            "bytes": function.section.file_size,
             "registers": function.registers,
             "barriers": resources.barriers_declared(function),
             "shared": sizes.get(f".nv.shared.{function.name}", 0),

@@ -21,7 +21,7 @@ def render(contents: dict[str, Any]) -> str:
     for part, rows in contents.items():
         if not isinstance(rows, list):
             continue
-        if key := _GROUPED_BY.get(part):
+        if rows and (key := _GROUPED_BY.get(part)):
             for name, group in groupby(rows, key=itemgetter(key)):
                 members = list(group)
                 title = demangle(members[0]["kernel"]) if members[0]["kernel"] else name

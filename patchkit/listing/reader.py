@@ -7,18 +7,18 @@ text; one that gives the input's word, in the input's order, leaves that instruc
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from patchkit.analysis.alignment import longest_rising
-from patchkit.asm.places import assemble_linked, input_place, name_of
+from patchkit.asm.places import assemble_linked, input_place
 from patchkit.asm.snippet import Names
 from patchkit.asm.syntax import Statement, split_place, statements
 from patchkit.binary import Binary
 from patchkit.emit.report import printable
 from patchkit.errors import AssemblyError, FormatError, context
-from patchkit.ir.code import Code
 from patchkit.ir.instruction import Instruction, Label, Node, inherit
 from patchkit.listing.header import VERSION, directives
+from patchkit.listing.rearrange import rearrange
 from patchkit.nvidia.control import REUSE, SCHEDULE
 from patchkit.nvidia.routine import CubinRoutine
+from patchkit.nvidia.sass import SIZE
 
 _CONTROL = SCHEDULE.mask | REUSE.mask
 _MISMATCHES = {
@@ -81,8 +81,10 @@ class _Reader:
         self.isa, self.code = routine.isa, routine.code
         self.names = Names(routine.pick_registers)
         self.labels: dict[str, Label] = {}
-        self.unclaimed = dict(self.code.originals)
-        self.address = 0
+        self.claimed: set[Instruction] = set()
+        self.replaced: dict[Node, Instruction] = {}
+        self.last_address = self.place = 0
+        """`place` is the input address at which new lines stand."""
         self.all_text = "\n".join(line.statement.text for line in lines)
 
     def apply(self) -> None:
@@ -95,10 +97,10 @@ class _Reader:
             nodes += [self.labels[statement.label]] if statement.label else []
             if statement.text:
                 try:
-                    nodes += self._instructions(statement)
+                    nodes += self._nodes(statement)
                 except AssemblyError as error:
                     raise AssemblyError(f"line {number}: `{statement.text}`: {error}") from None
-        _rearrange(self.code, nodes)
+        rearrange(self.code, nodes, self.replaced)
 
     def _declare(self, name: str) -> None:
         label = input_place(name, self.code) or Label(name)
@@ -107,33 +109,33 @@ class _Reader:
         assert isinstance(label, Label)
         self.labels[name] = label
 
-    def _instructions(self, statement: Statement) -> list[Instruction]:
-        original = (
-            self.unclaimed.pop(statement.address, None) if statement.address is not None else None
-        )
-        if original:
-            self.address = original.address or 0
-            if (word := self._same_instruction(original, statement)) is not None:
-                if word != original.word:
-                    original.word, original.pinned = word, _CONTROL
-                return [original]
-        lines = self.routine.complete(
-            statement._replace(text=self.names.substitute(statement.text, self.all_text)),
-            lambda: self.address,
-        )
+    def _nodes(self, statement: Statement) -> list[Node]:
+        source = None if statement.address is None else self.code.originals.get(statement.address)
+        is_copy = source in self.claimed
+        if source and not is_copy:
+            self.claimed.add(source)
+            address = source.address or 0
+            # Behind a line that is out of order, nothing is known: that is like the kernel's start.
+            self.place = address if address == self.last_address + SIZE else 0
+            self.last_address = address
+            if (word := self._same_instruction(source, statement)) is not None:
+                if word != source.word:
+                    source.word, source.pinned = word, _CONTROL
+                return [source]
+        elif source and (source.address or 0) // SIZE in self.routine.references.relocated:
+            raise AssemblyError("the line has a relocation, which a copy would lack")
+        named = statement._replace(text=self.names.substitute(statement.text, self.all_text))
         new = [
             assemble_linked(self.isa, self.code, line.text, line.annotation, self.labels)
-            for line in lines
+            for line in self.routine.complete(named, lambda: self.place)
         ]
         # An annotation that came along unchanged with an edited or copied line is not a choice.
-        source = (
-            self.code.originals.get(statement.address) if statement.address is not None else None
-        )
         if source and self.isa.annotates(statement.annotation, source.word):
             new[-1].pinned = 0
-        if original:
-            inherit(original, new)
-        return new
+        if source and not is_copy:
+            inherit(source, new)
+            self.replaced[new[0]] = source
+        return [*new]
 
     def _same_instruction(self, original: Instruction, statement: Statement) -> int | None:
         """The line's word, if it differs from the original's in no more than its control bits."""
@@ -158,39 +160,3 @@ class _Reader:
                 word, address, addressing, original.link.place.address or 0
             )
         return word if not (word ^ original.word) & ~_CONTROL else None
-
-
-def _rearrange(code: Code, nodes: list[Node]) -> None:
-    """Edit the list until it holds these nodes, moving as few instructions as will do."""
-    old = [node for node in nodes if isinstance(node, Instruction) and node.owner]
-    staying = {old[index] for index in longest_rising([i.address or 0 for i in old])}
-    listed = set(nodes)
-    needed = {*code.functions, *(t for n in nodes if isinstance(n, Instruction) for t in n.targets)}
-    for label in needed - listed - {code.start, code.end}:
-        raise AssemblyError(
-            f"the label {name_of(label.address or 0)} is missing: the code still needs it"
-        )
-    for instruction in code.originals.values():
-        if instruction not in staying:
-            code.remove(instruction)
-    cursor: Node = code.start
-    for node in nodes:
-        if node is code.start:
-            if cursor is not code.start:
-                raise AssemblyError(f"the label {name_of(0)} has to stay at the start")
-        elif node in staying or (
-            isinstance(node, Label) and node.owner and _is_next(code, cursor, node)
-        ):
-            cursor = node
-        elif isinstance(node, Label) and node.owner:
-            cursor = code.move_label(node, cursor)
-        else:
-            code.insert_after(cursor, [node])
-            cursor = node
-
-
-def _is_next(code: Code, cursor: Node, label: Label) -> bool:
-    """Whether only labels lie between the two."""
-    while cursor is not label and cursor is not code.end and isinstance(cursor.next, Label):
-        cursor = cursor.next
-    return cursor is label

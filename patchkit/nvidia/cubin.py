@@ -6,7 +6,7 @@ from functools import cached_property
 
 from patchkit.data import catalogue
 from patchkit.elf.image import Image, Relocation, Section, Symbol
-from patchkit.elf.schema import SHF_EXECINSTR, STT_FUNC
+from patchkit.elf.schema import STT_FUNC
 from patchkit.errors import FormatError
 from patchkit.nvidia.attributes import Attribute, entries_of, parse_attributes, value_of
 from patchkit.nvidia.sass import Sass, sass
@@ -50,9 +50,7 @@ class Cubin:
 
     @cached_property
     def code_sections(self) -> list[Section]:
-        return [
-            s for s in self.image.sections if s.header.flags & SHF_EXECINSTR and not is_mercury(s)
-        ]
+        return [s for s in self.image.sections if s.is_code and not is_mercury(s)]
 
     def attributes(self, section: Section) -> list[Attribute]:
         if section not in self._attributes:

@@ -19,8 +19,10 @@ _HIGHEST_PAIR = 60
 
 
 class Descriptors:
-    def __init__(self, text: Text, code: Code) -> None:
+    def __init__(self, text: Text, code: Code, *, is_kernel: bool) -> None:
         self._text, self._code, self._isa = text, code, text.isa
+        # A function's callers may be keeping values in the registers that calls preserve.
+        self._highest_pair = _HIGHEST_PAIR if is_kernel else _FIRST_PRESERVED - 2
 
     def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]:
         """The statement with a descriptor that is valid at an input address, loaded if need be."""
@@ -89,7 +91,7 @@ class Descriptors:
             for registers in i.operation.effects
             for r in registers
         }
-        for number in range(_HIGHEST_PAIR, 2, -2):
+        for number in range(self._highest_pair, 2, -2):
             if not {f"UR{number}", f"UR{number + 1}"} & used:
                 return Register.of("UR", number)
         raise AssemblyError(

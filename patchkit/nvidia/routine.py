@@ -100,7 +100,7 @@ class CubinRoutine:
 
     @cached_property
     def _descriptors(self) -> Descriptors:
-        return Descriptors(self._text, self.code)
+        return Descriptors(self._text, self.code, is_kernel=self.is_kernel)
 
     def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]:
         return self._descriptors.complete(statement, address)

@@ -124,6 +124,12 @@ def test_exit_status(here, arguments, status, message):
     assert os.listdir() == ["in.cubin"]
 
 
+def test_a_recipe_can_import_what_lies_beside_it(here):
+    (here / "my_snippets.py").write_text("WAIT = 'NOP'")
+    name = recipe(here, "import my_snippets; kernel.insert_before(kernel.at(0), my_snippets.WAIT)")
+    assert "1 inserted" in patchkit_("apply", name, "in.cubin", "out.cubin")
+
+
 def test_options_get_the_types_of_their_keywords(here):
     signature = (
         "kernel, *, n: int, on: bool = True, at: list[int] = [], x=1.0, word: 'str | None' = None"

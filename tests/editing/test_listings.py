@@ -120,6 +120,22 @@ def test_labels_can_be_added_and_moved():
     assert texts(edited(r"(\.L_0010:\n)(.*\n)", r"\2\1"))[3] == "@P0 BRA 0x20"
 
 
+def test_a_jump_table_follows_a_label_that_was_moved():
+    path = sample("hidden_addresses")
+    target = patchkit.load(path).kernel().find("BRX")[0].targets[0].address
+    data = assembled(path, lambda text: re.sub(rf"(\.L_{target:04x}:\n)(.*\n)", r"\2\1", text))
+    after = patchkit.load(data)
+    assert after.kernel().find("BRX")[0].targets[0].address == target + 16
+    assert findings(after) == ([], [])
+
+
+def test_a_line_with_a_relocation_cannot_be_copied():
+    with pytest.raises(patchkit.AssemblyError, match="has a relocation, which a copy would lack"):
+        assembled(
+            sample("pointers", "sm_90.rdc"), lambda text: re.sub(r"(.*R_CUDA.*\n)", r"\1\1", text)
+        )
+
+
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90", "sm_90.rdc"])
 def test_a_listing_and_a_recipe_make_the_same_code(arch):
     path = sample("hidden_addresses", arch)

@@ -172,6 +172,14 @@ def test_the_descriptor_is_supplied(arch):
     assert texts(saved(kernel))[:2] == [load.text, early.text]
 
 
+def test_a_function_leaves_its_callers_registers_alone():
+    function = kernel_of("pointers", "sm_90.rdc", "square")
+    load, _ = function.insert_before(function.at(0), "LDG.E R0, [R4.64]")
+    assert load.writes == {"UR34", "UR35"}
+    with pytest.raises(patchkit.EditError, match="%names cannot be used in a function"):
+        function.insert_before(function.at(0), "MOV %t, RZ")
+
+
 def test_a_descriptor_that_was_overwritten_is_loaded_again():
     kernel = compiled("ULDC.64 UR4, c[0x0][0x208]\nNOP\nNOP\nUMOV UR5, 0x0\nNOP\nEXIT")
     assert len(kernel.insert_before(kernel.at(0x10), "LDG.E R0, [R2.64]")) == 1

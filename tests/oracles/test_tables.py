@@ -26,7 +26,10 @@ def assert_clean(tally, least, *allowed):
 def test_random_encodings_of_every_form(target):
     arch = widest_variant(target)
     tally = codec.compare_words(arch, codec.random_encodings(arch, each=6, seed=1), compiled=False)
-    assert_clean(tally, 4000, "printed, though nvdisasm rejects it")
+    assert_clean(tally, 4000, codec.NOT_VALID)
+    # The one kind of invalid word that the tables are known to let through: see docs/evidence.md.
+    for example in tally.examples.get(codec.NOT_VALID, ()):
+        assert re.search(r"HADD2\.F32.*\.reuse", example)
 
 
 @needs_full

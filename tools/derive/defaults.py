@@ -5,14 +5,16 @@ that the compiler was not seen to use takes each bit from the most similar form 
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
 
-from patchkit.codec.bits import Bits
+from patchkit.codec.bits import Bits, union
 from patchkit.codec.form import Form
 from patchkit.codec.pieces import Field
 from patchkit.codec.table import Table
 from patchkit.elf.schema import ET_REL
+from patchkit.memo import Memo
 from patchkit.nvidia.control import SCHEDULE
 from patchkit.nvidia.cubin import Cubin
 from patchkit.nvidia.sass import split
@@ -22,13 +24,14 @@ from tools.derive.writing import form_line
 
 _DEFAULT_DESCRIPTOR = 4
 _TRUE = 7
+Identity = tuple[int, int, str]
 
 
 class Evidence:
     """For one form: how often each open bit was clear, and how often set."""
 
-    def __init__(self, form: Form, family: int) -> None:
-        self.form, self.family = form, family
+    def __init__(self, form: Form, target: str) -> None:
+        self.form, self.target, self.identity = form, target, _identity(target, form)
         self.votes: Counter[tuple[int, int]] = Counter()
 
     def count(self, word: int, times: int) -> None:
@@ -66,53 +69,56 @@ def _family(target: str) -> int:
     return number(target) // 100
 
 
-def _identity(target: str, form: Form) -> tuple[int, int, str]:
+def _identity(target: str, form: Form) -> Identity:
     return _family(target), form.match & OPCODE_MASK, form_line(form)
 
 
 def set_defaults(tables: dict[str, Table], cubins: Iterable[tuple[str, Path]]) -> None:
-    """Give every form its `fill`. A form that targets of one family share pools their evidence."""
-    evidence = _gather(tables, cubins)
+    """Give every form its `fill`."""
     by_mnemonic: dict[str, list[Evidence]] = defaultdict(list)
-    for _, item in sorted(evidence.items()):
+    for item in sorted(_gather(tables, cubins), key=lambda item: (item.target, item.identity)):
         by_mnemonic[item.form.mnemonic].append(item)
     for target, table in tables.items():
         for form in (form for block in table.blocks().values() for form in block if form.pieces):
-            own = evidence.get(_identity(target, form))
+            identity = _identity(target, form)
             relatives = sorted(
-                by_mnemonic[form.mnemonic],
-                key=lambda e: (e is not own, e.family != _family(target), _distance(form, e.form)),
+                by_mnemonic[form.mnemonic], key=partial(_remoteness, target, form, identity)
             )
             form.fill = _fill(form, relatives, table.forms(form.mnemonic))
-            form.flags |= {"compiled"} if own else set()
+            if any(relative.identity == identity for relative in relatives):
+                form.flags |= {"compiled"}
 
 
-def _gather(
-    tables: dict[str, Table], cubins: Iterable[tuple[str, Path]]
-) -> dict[tuple[int, int, str], Evidence]:
+def _gather(tables: dict[str, Table], cubins: Iterable[tuple[str, Path]]) -> Iterator[Evidence]:
     words: dict[str, set[bytes]] = defaultdict(set)
     for target, path in cubins:
         cubin = Cubin(path.read_bytes())
         # The libraries' relocatable files come from some other assembler, with other habits.
         for section in cubin.code_sections if cubin.image.header.type != ET_REL else ():
             words[target].update(word[:14] for word in set(split(section.data)))
-    evidence: dict[tuple[int, int, str], Evidence] = {}
     for target, seen in words.items():
-        shapes: Counter[tuple[Form, int]] = Counter()
-        wide: dict[Form, int] = {}
+        shapes: dict[Form, Counter[int]] = defaultdict(Counter)
+        irrelevant = Memo(_irrelevant_bits)
         for word in {int.from_bytes(word, "little") & ~SCHEDULE.mask for word in seen}:
             if form := tables[target].find(word):
-                if form not in wide:
-                    wide[form] = (
-                        form.numbers
-                        & ~form.mask
-                        & ~sum({f.bits.mask for f in _predicates(form)[1:]})
-                    )
-                shapes[form, word & ~wide[form]] += 1
-        owners = {form: _identity(target, form) for form in wide}
-        for (form, word), times in shapes.items():
-            evidence.setdefault(owners[form], Evidence(form, _family(target))).count(word, times)
-    return evidence
+                shapes[form][word & ~irrelevant[form]] += 1
+        for form, counts in shapes.items():
+            evidence = Evidence(form, target)
+            for word, times in counts.items():
+                evidence.count(word, times)
+            yield evidence
+
+
+def _irrelevant_bits(form: Form) -> int:
+    """Its numbers, registers and guard."""
+    return form.numbers & ~form.mask & ~union(field.bits.mask for field in _predicates(form)[1:])
+
+
+def _remoteness(target: str, form: Form, identity: Identity, other: Evidence) -> tuple[int, ...]:
+    """The same form comes first, and on the same target before all: habits differ between chips."""
+    family = _family(other.target) != _family(target)
+    apart = abs(number(other.target) - number(target))
+    return other.identity != identity, family, *_distance(form, other.form), apart
 
 
 def _distance(first: Form, second: Form) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from tools.life_ranges import life_ranges
 from tools.survey.tally import Tally
 from tools.vendor import disassemble
 
+NOT_VALID = "printed, though nvdisasm rejects it"
 CALLS = "calls, for which it shows the calling convention"
 
 
@@ -42,7 +43,7 @@ def compare_words(arch: str, words: Mapping[int, int], *, compiled: bool) -> Tal
         if not compiled and not is_valid(theirs):
             if not ours.startswith(".raw"):
                 tally.add(
-                    "printed, though nvdisasm rejects it",
+                    NOT_VALID,
                     count,
                     f"{arch} {word:#x} {ours} | {theirs}",
                 )

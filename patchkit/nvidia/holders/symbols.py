@@ -60,7 +60,7 @@ def follow_addends(change: Change, changes: dict[int, Change]) -> None:
                 f"a relocation of type {kind.name} points into the code, and is not understood"
             )
         holder = cubin.image.section(relocation.table.header.info)
-        new = _new_addend(change, relocation.symbol, old, in_code=holder in cubin.code_sections)
+        new = _new_addend(change, relocation.symbol, old, in_code=holder.is_code)
         if new == old:
             continue
         change.report.follow("in relocations")
