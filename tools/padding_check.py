@@ -164,22 +164,13 @@ class _Check:
             return "branch", [self.arrival(section, target)]
         if match := _MOVE.fullmatch(text):
             value = int(match[3], 16)
-            if 0 < value - address <= 16 * _RETURN_ADDRESS_REACH and self._is_next_call(
-                code, address, value - 16
+            if "CALL" in code.get(value - 16, "") and (
+                _is_passed_to_call(code, address, value) or _is_returned_to(code, address)
             ):
-                return "return point", [self.arrival(section, value)]
-            returns = (code.get(address + 16 * n, "") for n in range(1, 40))
-            own = f"RET.REL.NODEC {match[2].split()[1].rstrip(',')} "
-            if "CALL" in code.get(value - 16, "") and any(own in text for text in returns):
                 return "return point", [self.arrival(section, value)]
             if 0 < address - value <= 16 * 16 and re.match(r"LEPC R\d+$", code.get(value, "")):
                 return "program counter", [self.site(section, value)]
         return "instruction", None
-
-    @staticmethod
-    def _is_next_call(code: dict[int, str], start: int, call: int) -> bool:
-        between = (code.get(address, "") for address in range(start, call, 16))
-        return "CALL" in code.get(call, "") and not any("CALL" in text for text in between)
 
     def _tables(self) -> dict[int, bytes]:
         """What each kernel's own constant bank has to hold."""
@@ -284,6 +275,36 @@ class _Check:
         for (section, old), (_, new) in zip(*tables, strict=True):
             if new != [(self.arrival(section, at), fact) for at, fact in old]:
                 yield Problem(kind, f"{name} of section {section}")
+
+
+def _destination(text: str) -> str:
+    return text.partition(",")[0].rpartition(" ")[2]
+
+
+def _is_passed_to_call(code: dict[int, str], address: int, value: int) -> bool:
+    """Whether a constant that equals a return point is the last word on it before that call.
+
+    Real constants, such as an offset into shared memory, sometimes equal one too.
+    """
+    if not 0 < value - address <= 16 * _RETURN_ADDRESS_REACH:
+        return False
+    register = _destination(code[address])
+    for text in (code[later] for later in range(address + 16, value - 16, 16)):
+        is_rival = bool((move := _MOVE.fullmatch(text)) and int(move[3], 16) == value)
+        if "CALL" in text or is_rival != (_destination(text) == register):
+            return False
+    return True
+
+
+def _is_returned_to(code: dict[int, str], address: int) -> bool:
+    """Whether a return soon follows that reads a constant's register, or a copy of it."""
+    holders = {_destination(code[address])}
+    for text in (code.get(address + 16 * n, "") for n in range(1, 40)):
+        if text.startswith("RET.REL"):
+            return text.split()[1] in holders
+        if "MOV" in text and text.rpartition(" ")[2] in holders:
+            holders.add(_destination(text))
+    return False
 
 
 def _records(data: bytes) -> Iterator[tuple[int, list[int]]]:
