@@ -58,7 +58,9 @@ def _marked(form: Form, access: dict[Field, Choice]) -> Form:
     return Form(form.mnemonic, form.mask, form.match, pieces, hidden=hidden, flags=form.flags)
 
 
-def random_word(form: Form, table: Table, random: Random) -> int | None:
+def random_word(
+    form: Form, table: Table, random: Random, decoded_as: Form | None = None
+) -> int | None:
     """A word of the form with random wording, ordinary numbers, and no stray or reuse bits."""
     for _ in range(300):
         word = form.match
@@ -68,7 +70,7 @@ def random_word(form: Form, table: Table, random: Random) -> int | None:
         for field in form.fields:
             value = 0 if field.kind == "rel" else ordinary(field.bits) ^ field.invert
             word = field.bits.write(word, value)
-        if table.find(word & ~REUSE_MASK) is form:
+        if table.find(word & ~REUSE_MASK) is (decoded_as or form):
             return word & ~REUSE_MASK
     return None
 

@@ -22,6 +22,7 @@ from tools.derive.tidy import tidy
 FIRST_GLANCE, SECOND_GLANCE = 200, 800
 WAVES = 60
 RANDOM_WORDS = 800
+SPARSE_WORDS = 30_000  # F2FP has forms that fix a dozen bits, with no valid neighbour
 SAMPLES = 160
 CLEAN_CHECKS = 2
 _OPERANDS = (1 << 64) - (1 << 24)
@@ -71,7 +72,10 @@ class Explorer:
     def explore(self) -> Task[list[Form]]:
         if not self.leads:
             return []
-        pending = self.leads + (yield self._random_words(RANDOM_WORDS))
+        is_sparse = any("F2FP" in (lead.text or "") for lead in self.leads)
+        pending = self.leads + (
+            yield self._random_words(SPARSE_WORDS if is_sparse else RANDOM_WORDS)
+        )
         clean = -1
         for _ in range(WAVES):
             self.unexplained = [reply for reply in pending if self._is_odd(reply)]

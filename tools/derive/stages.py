@@ -4,10 +4,12 @@ from functools import partial
 from pathlib import Path
 from random import Random
 
+from patchkit.codec.bits import Bits
+from patchkit.codec.form import Form
 from patchkit.codec.table import Table
 from tools.derive.access import learn_access, random_word
 from tools.derive.explore import Explorer, explore_all
-from tools.derive.probing import CONTROL, OPCODE_MASK, ask, complete, together
+from tools.derive.probing import CONTROL, OPCODE_MASK, PROBED_MASK, ask, complete, together
 from tools.derive.scoreboards import mark_scoreboards
 from tools.derive.targets import register_files, widest_variant
 from tools.derive.tidy import tidy
@@ -36,8 +38,8 @@ def _forms(target: str) -> str:
 
 def _access(target: str, table: Table) -> str:
     arch, blocks = widest_variant(target), table.blocks()
-    for block in blocks.values():  # with invalid words gone, some forms lie wholly behind others
-        block[:] = [f for f in block if not f.pieces or random_word(f, table, Random(f.match))]
+    for block in blocks.values():
+        block[:] = [own for form in block if (own := _reachable(form, table))]
     mark_scoreboards(table, arch)
     forms = [form for block in blocks.values() for form in block if form.pieces]
     tasks = together(learn_access(form, table) for form in forms)
@@ -46,3 +48,16 @@ def _access(target: str, table: Table) -> str:
     return table_text(
         target, {code: [marked.get(f, f) for f in block] for code, block in blocks.items()}
     )
+
+
+def _reachable(form: Form, table: Table) -> Form | None:
+    """With invalid words gone, some forms lie wholly behind others, or do unless a bit is set."""
+    if not form.pieces or random_word(form, table, Random(form.match)):
+        return form
+    for bit in Bits.of(PROBED_MASK & ~form.claimed).positions:
+        narrow = Form(form.mnemonic, form.mask | 1 << bit, form.match | 1 << bit, form.pieces)
+        if random_word(narrow, table, Random(form.match), decoded_as=form):
+            form.mask, form.match = narrow.mask, narrow.match
+            del form.claimed
+            return form
+    return None
