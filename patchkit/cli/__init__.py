@@ -39,4 +39,7 @@ def cli() -> None:
 def main() -> None:
     # A command builds up objects and then exits, so looking for garbage is wasted time.
     gc.disable()
-    cli(prog_name="patchkit")
+    try:
+        cli(prog_name="patchkit")
+    finally:
+        gc.freeze()  # the interpreter would still look once, as it shuts down

@@ -9,6 +9,7 @@ import patchkit
 from patchkit.codec.bits import Bits
 from patchkit.codec.floats import FLOATS
 from patchkit.nvidia.control import SCHEDULE
+from patchkit.nvidia.sass import sass
 from tools.derive.targets import PARENTS
 from tools.vendor import disassemble
 
@@ -38,14 +39,23 @@ def decoded(text, arch="sm_90"):
         ("sm_100", "F2FP.TF32.F32.PACK_B R174, R174", 0x000FE200024050FF_000000AEFFAE723E),
         (
             "sm_80",
-            "LDGSTS.E.BYPASS.LTC128B.128.CONSTANT [R139+UR6+0x1000], [R136.64], P4",
-            0x000FE2000A109D46_01000000888B7DAE,
+            "@P3 LDGSTS.E.LTC128B.64 [R191+UR6+0xc380], [R228.64+0x380]",
+            0x0003E2000B920B46_0C380380E4BF3DAE,
         ),
         ("sm_80", "FRND R24, R24", 0x000E300000201000_0000001800187307),
     ],
 )
 def test_gives_the_compilers_bits(arch, text, compiled):
     assert word(text, arch) & ~SCHEDULE.mask == compiled & ~SCHEDULE.mask
+
+
+def test_a_copy_whose_descriptor_does_not_print():
+    # From cuBLAS. ptxas writes the same text with bit 76 clear, which reads no descriptor.
+    compiled = 0x000BEC000B909D44_028000004C414DAE
+    isa = sass("sm_80")
+    assert {"UR4", "UR5"} <= isa.operation(compiled).effects.reads
+    text, _, annotation = isa.line(compiled).partition(";")
+    assert isa.parse(text, annotation.strip(" {}"), whole=True).word == compiled
 
 
 @pytest.mark.parametrize(

@@ -23,9 +23,9 @@ CHOICES = [
 
 def chosen(library, arch, count=3):
     paths = [path for path in corpus.sample(library, 10_000) if corpus.arch_of(path) == arch]
-    paths = [path for path in paths if 20_000 < path.stat().st_size < 1_200_000][:count]
-    assert paths
-    return paths
+    paths = [path for path in paths if path.stat().st_size > 20_000]
+    small = [path for path in paths if path.stat().st_size < 1_200_000]
+    return small[:count] or [min(paths, key=lambda path: path.stat().st_size)]
 
 
 @pytest.mark.parametrize(("library", "arch"), CHOICES)

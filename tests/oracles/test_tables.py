@@ -2,9 +2,11 @@
 
 import re
 from functools import partial
+from itertools import islice
 
 import pytest
 
+import patchkit
 from patchkit.nvidia.sass import sass
 from tests.support import SAMPLES, needs_compiler, needs_full
 from tools import corpus
@@ -43,9 +45,16 @@ def test_the_library_that_was_kept_out_of_derivation(arch):
 @pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_90a", "sm_100f", "sm_120f"])
 def test_tensor_code(arch):
     paths = [path for path in corpus.sample("cublas", 2000) if corpus.arch_of(path) == arch]
-    words = codec.words_of([path for path in paths if path.stat().st_size < 2e6][:4])
-    assert any("MMA" in sass(arch).operation(word).opcode for word in words)
-    assert_clean(codec.compare_words(arch, words, compiled=True), 10_000)
+    opcodes = [opcode for opcode in sass(arch).table.mnemonics if "MMA" in opcode]
+    tensor = (
+        path
+        for path in paths
+        if path.stat().st_size < 2e6
+        and any(r.function.text().find(*opcodes) for r in patchkit.load(path).routines)
+    )
+    assert_clean(
+        codec.compare_words(arch, codec.words_of(islice(tensor, 4)), compiled=True), 10_000
+    )
 
 
 @pytest.mark.parametrize(

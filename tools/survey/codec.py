@@ -18,6 +18,7 @@ from tools.vendor import disassemble
 
 NOT_VALID = "printed, though nvdisasm rejects it"
 CALLS = "calls, for which it shows the calling convention"
+_HAS_DESCRIPTOR = 1 << 76
 
 
 def words_of(cubins: Iterable[Path]) -> Counter[int]:
@@ -59,7 +60,8 @@ def compare_words(arch: str, words: Mapping[int, int], *, compiled: bool) -> Tal
     for index, (word, count) in enumerate(words.items()):
         if index not in encoded:
             continue
-        differing = (visible(word) ^ encoded[index]) & ~SCHEDULE.mask & ~_untold(isa, word)
+        untold = _untold(isa, word) | _untold(isa, encoded[index])
+        differing = (visible(word) ^ encoded[index]) & ~SCHEDULE.mask & ~untold
         if again[index] != texts[index]:
             tally.add("encoded wrongly", count, f"{arch} {texts[index]} | {again[index]}")
         elif compiled and differing:
@@ -76,8 +78,12 @@ def _untold(isa: Sass, word: int) -> int:
         if form
         else []
     )
+    untold = sum(field.bits.mask for field in fields)
+    # Nor does the text say whether a copy has a descriptor at all. cuBLAS has both kinds.
+    if form and form.mnemonic == "LDGSTS" and isa.name[:4] == "sm_8":
+        untold |= _HAS_DESCRIPTOR
     # Reuse flags that do not print are control bits like any other.
-    return sum(field.bits.mask for field in fields) | REUSE.mask & ~(form.claimed if form else 0)
+    return untold | REUSE.mask & ~(form.claimed if form else 0)
 
 
 def random_encodings(arch: str, each: int, seed: int) -> dict[int, int]:
