@@ -16,7 +16,7 @@ from patchkit.nvidia.function import Function
 from patchkit.nvidia.rewrite import rewrite
 from patchkit.nvidia.routine import CubinRoutine
 
-SCHEDULES = ("serial",)
+SCHEDULES = ("repair", "full", "serial")
 _FATBIN = b"\x50\xed\x55\xba"
 _NAMES_SHOWN = 8
 
@@ -93,21 +93,31 @@ class Binary:
             constants[name] = constant
         return constants
 
-    def build(self, *, schedule: str = "serial") -> tuple[bytes, Report]:
-        """The file with the edits so far, and what changed. Editing can go on afterwards."""
+    def build(
+        self, *, schedule: str = "repair", only: Iterable[Kernel] | None = None
+    ) -> tuple[bytes, Report]:
+        """The file with the edits so far, and what changed. Editing can go on afterwards.
+
+        A full schedule also covers the unedited kernels: all of them, or those in `only`.
+        """
         if schedule not in SCHEDULES:
             raise PatchkitError(
-                f"the schedule {schedule!r} is not available. Use {' or '.join(SCHEDULES)}"
+                f"the schedule {schedule!r} is not available. Use one of {', '.join(SCHEDULES)}"
             )
         constants = self.constants.values() if "constants" in vars(self) else ()
-        return rewrite(self.cubin, self.routines, constants)
+        is_full = schedule == "full"
+        chosen = set(self.routines if only is None else self.routines_of(only))
+        routines = [r for r in self.routines if r.is_changed or (is_full and r in chosen)]
+        return rewrite(self.cubin, routines, constants, schedule)
 
-    def to_bytes(self, *, schedule: str = "serial") -> bytes:
-        return self.build(schedule=schedule)[0]
+    def to_bytes(self, *, schedule: str = "repair", only: Iterable[Kernel] | None = None) -> bytes:
+        return self.build(schedule=schedule, only=only)[0]
 
-    def save(self, path: PathLike, *, schedule: str = "serial") -> Report:
+    def save(
+        self, path: PathLike, *, schedule: str = "repair", only: Iterable[Kernel] | None = None
+    ) -> Report:
         """Write the file, whole or not at all."""
-        data, report = self.build(schedule=schedule)
+        data, report = self.build(schedule=schedule, only=only)
         write_atomically(path, [data])
         return report
 

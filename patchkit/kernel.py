@@ -14,7 +14,7 @@ from patchkit.emit.report import printable
 from patchkit.errors import EditError, Skip, context
 from patchkit.ir.code import Code, address_near
 from patchkit.ir.instruction import Instruction, Node, inherit, matching
-from patchkit.ir.operands import Parameter
+from patchkit.ir.operands import Parameter, Register
 from patchkit.ir.target import InstructionSet
 
 if TYPE_CHECKING:
@@ -39,6 +39,7 @@ class Routine(Protocol):
     def registers(self) -> int: ...
     @property
     def is_changed(self) -> bool: ...
+    def liveness(self) -> Iterator[tuple[Instruction, int, int]]: ...
     def pick_registers(self, width: int, snippet: str) -> list[str]: ...
     def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]: ...
 
@@ -50,6 +51,7 @@ class Kernel:
         self._names = Names(routine.pick_registers)
         self._flow: tuple[int, ControlFlow] | None = None
         self._loops: tuple[ControlFlow, list[Loop]] | None = None
+        self._live: tuple[int, dict[Instruction, int]] | None = None
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name} for {self.arch}>"
@@ -111,6 +113,13 @@ class Kernel:
         if not (loops := self.loops):
             raise Skip("it has no loop")
         return max(loops, key=lambda loop: loop.heat)
+
+    def live(self, site: Instruction) -> frozenset[Register]:
+        """The registers that code put before `site` must not overwrite, or not without a wait."""
+        code = self.routine.code
+        if not self._live or self._live[0] != code.edits:
+            self._live = code.edits, {i: live | busy for i, live, busy in self.routine.liveness()}
+        return frozenset(self.routine.isa.space.members(self._live[1][code.member(site)]))
 
     def _control_flow(self) -> ControlFlow:
         code = self.routine.code

@@ -9,11 +9,13 @@ import pytest
 import patchkit
 from patchkit.elf.revision import Revision
 from patchkit.elf.writer import write
+from patchkit.inspection.checks import findings
 from patchkit.inspection.oracle import packaged_tool
 from patchkit.nvidia.attributes import build_attributes, entries_of
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = sorted((ROOT / "samples").glob("*.cubin"))
+TRITON = sorted((ROOT / "samples" / "triton").glob("*.cubin"))
 TARGETS = ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"]
 FULL = bool(os.environ.get("PATCHKIT_FULL"))
 
@@ -31,9 +33,9 @@ def kernel_of(name, arch="sm_90", pattern="*"):
     return patchkit.load(sample(name, arch)).kernel(pattern)
 
 
-def saved(kernel):
+def saved(kernel, schedule="repair"):
     """The kernel as it is read back from the saved file."""
-    return patchkit.load(kernel.binary.to_bytes()).kernel(kernel.name)
+    return patchkit.load(kernel.binary.to_bytes(schedule=schedule)).kernel(kernel.name)
 
 
 def texts(kernel):
@@ -98,9 +100,13 @@ def compiled(source, arch="sm_90", records=()):
     return patchkit.load(crafted(sample("mul192", arch.rstrip("a")), replace)).kernel()
 
 
-def listed(kernel):
+def hazards_in(kernel):
+    return [problem for problem in findings(kernel.binary)[0] if "declares" not in problem]
+
+
+def listed(kernel, schedule="repair"):
     """The saved code up to its padding, a line for each instruction, with its control word."""
-    lines = [f"{i.text} {i.control!r}" for i in saved(kernel).instructions]
+    lines = [f"{i.text} {i.control!r}" for i in saved(kernel, schedule).instructions]
     while lines[-1] == "NOP {stall=0 yield}":
         lines.pop()
     return lines

@@ -15,14 +15,16 @@ Marks = dict[tuple[str, int], str]
 """For each register file and number: r (read), w (written) or x (both)."""
 
 _FILES = {"GPR": "R", "PRED": "P", "UGPR": "UR", "UPRED": "UP"}
-_LETTERS = {"v": "r", "^": "w", "x": "x"}
+_LETTERS = {"v": "r", "^": "w", "x": "x", ":": "live"}
 _MARK = re.compile("[v^x]")
 _ADDRESS = re.compile(r" +/\*([0-9a-f]{4,})\*/")
 # The analysis takes quadratic time, so probes are spread over many short kernels.
 _KERNELS, _KERNEL_LENGTH = 128, 160
 
 
-def life_ranges(cubin: Path, nvdisasm: str | Path = "nvdisasm") -> Iterator[tuple[str, int, Marks]]:
+def life_ranges(
+    cubin: Path, nvdisasm: str | Path = "nvdisasm", wanted: re.Pattern[str] = _MARK
+) -> Iterator[tuple[str, int, Marks]]:
     """The section, address and marks of each instruction."""
     section = ""
     header: list[str] = []
@@ -31,7 +33,7 @@ def life_ranges(cubin: Path, nvdisasm: str | Path = "nvdisasm") -> Iterator[tupl
         code, _, chart = line.rpartition("// |")
         if address := _ADDRESS.match(line):
             marks = {
-                columns[m.start()]: _LETTERS[m[0]] for m in _MARK.finditer(chart if code else "")
+                columns[m.start()]: _LETTERS[m[0]] for m in wanted.finditer(chart if code else "")
             }
             yield section, int(address[1], 16), marks
         elif line.startswith("\t.section\t"):
@@ -44,6 +46,14 @@ def life_ranges(cubin: Path, nvdisasm: str | Path = "nvdisasm") -> Iterator[tupl
                 for name, digits in zip(header, re.finditer(r"# (\d+)", chart), strict=False)
                 for position in range(*digits.span(1))
             }
+
+
+def live_before(cubin: Path) -> dict[str, dict[int, set[str]]]:
+    """By section and address: the registers that are read there, or live across it."""
+    found: dict[str, dict[int, set[str]]] = {}
+    for section, address, marks in life_ranges(cubin, wanted=re.compile("[vx:]")):
+        found.setdefault(section, {})[address] = {f"{file}{number}" for file, number in marks}
+    return found
 
 
 @cache

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 
 from patchkit.ir.code import Code
-from patchkit.ir.instruction import Instruction, Label
+from patchkit.ir.instruction import Gap, Instruction, Label, Node
 from patchkit.ir.target import Flow
 
 
 class Block:
-    __slots__ = ("callees", "instructions", "predecessors", "successors")
+    __slots__ = ("callees", "flow", "instructions", "predecessors", "span", "successors")
 
-    def __init__(self) -> None:
-        self.instructions: list[Instruction] = []
+    def __init__(self, instructions: list[Instruction], span: range, flow: Flow) -> None:
+        self.instructions, self.span = instructions, span
+        self.flow = flow
+        """That of its last instruction."""
         self.successors: list[Block] = []
         """Within the function: a call's successor is its return point."""
         self.predecessors: list[Block] = []
@@ -31,54 +34,87 @@ class ControlFlow:
     """A snapshot of the graph: later edits do not change it."""
 
     def __init__(self, code: Code) -> None:
-        nodes = list(code)
-        transfers = {n for n in nodes if isinstance(n, Instruction) and n.flow is not Flow.NEXT}
-        roots = [code.start, *code.functions]
-        arrivals = {*roots, *(label for transfer in transfers for label in transfer.targets)}
-        self.blocks: list[Block] = []
-        at: dict[Label, Block] = {}
-        block = Block()
-        for node in nodes:
+        self.instructions: list[Instruction] = []
+        self.position: dict[Node, int] = {}
+        """For each label, the index of the instruction behind it."""
+        instructions = self.instructions
+        for node in code:
             if isinstance(node, Instruction):
-                block.instructions.append(node)
-            if block.instructions and (node in transfers or node in arrivals):
-                self.blocks.append(block)
-                block = Block()
-            if node in arrivals and isinstance(node, Label):
-                at[node] = block
-        if block.instructions:
-            self.blocks.append(block)
-
-        def blocks_at(labels: Iterable[Label]) -> list[Block]:
-            return [at[label] for label in labels if label in at and at[label].instructions]
-
-        for index, block in enumerate(self.blocks):
-            last = block.instructions[-1]
-            following = self.blocks[index + 1 : index + 2] if falls_through(last) else []
-            if last.flow is Flow.CALL:
-                block.callees = blocks_at(last.targets)
+                instructions.append(node)
             else:
-                following += blocks_at(last.targets)
+                self.position[node] = len(instructions)
+        self.gaps = [index for label, index in self.position.items() if isinstance(label, Gap)]
+        """The instructions right behind a place that one has left."""
+        words = [instruction.word for instruction in instructions]
+        self.usages = instructions[0].isa.usages(words) if words else []
+        plain = Flow.NEXT
+        transfers = {
+            index: instructions[index]
+            for index, usage in enumerate(self.usages)
+            if usage.traits.flow is not plain
+        }
+
+        def indexes(labels: Iterable[Label]) -> list[int]:
+            found = (self.position.get(label, len(words)) for label in labels)
+            return [index for index in found if index < len(words)]
+
+        self.targets = targets = {
+            index: indexes(code.functions if _calls_pointer(transfer) else transfer.targets)
+            for index, transfer in transfers.items()
+        }
+        """For each branch, call, return and exit: the instructions that it names."""
+        roots = indexes([code.start, *code.functions])
+        cuts = sorted({0, len(words), *roots, *(i + 1 for i in targets)}.union(*targets.values()))
+        at = {
+            start: Block(
+                instructions[start:stop],
+                range(start, stop),
+                transfers[stop - 1].flow if stop - 1 in targets else plain,
+            )
+            for start, stop in pairwise(cuts)
+        }
+        self.blocks = list(at.values())
+        for block in self.blocks:
+            stop = block.span.stop
+            goes_on = stop in at and (block.flow is plain or falls_through(transfers[stop - 1]))
+            following = [at[stop]] if goes_on else []
+            named = [at[index] for index in targets.get(stop - 1, ())]
+            if block.flow is Flow.CALL:
+                block.callees = named
+            else:
+                following += named
             block.successors = list(dict.fromkeys(following))
             for successor in block.successors:
                 successor.predecessors.append(block)
         callees = [callee for block in self.blocks for callee in block.callees]
-        self.entries = list(dict.fromkeys(blocks_at(roots) + callees))
+        self.entries = list(dict.fromkeys([at[root] for root in roots] + callees))
         """The first block of the kernel and of each function in it."""
 
-    def reverse_postorder(self) -> list[Block]:
+    def reverse_postorder(
+        self, entries: Iterable[Block] = (), *, backwards: bool = False
+    ) -> list[Block]:
         """The blocks that an entry reaches, each before its successors but for back edges."""
         order: list[Block] = []
         seen = set()
-        stack: list[tuple[Block | None, Iterator[Block]]] = [(None, iter(self.entries))]
+        stack: list[tuple[Block | None, Iterator[Block]]] = [(None, iter(entries or self.entries))]
         while stack:
             block, rest = stack[-1]
             following = next((other for other in rest if other not in seen), None)
             if following:
                 seen.add(following)
-                stack.append((following, iter(following.successors)))
+                onward = following.predecessors if backwards else following.successors
+                stack.append((following, iter(onward)))
             else:
                 stack.pop()
                 if block:
                     order.append(block)
         return order[::-1]
+
+
+def _calls_pointer(instruction: Instruction) -> bool:
+    """A call through a pointer may go to any local function. Its link is only a base."""
+    return (
+        instruction.flow is Flow.CALL
+        and instruction.link is not None
+        and instruction.operation.is_indirect
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 
 from patchkit.analysis.flow import Block, ControlFlow
@@ -44,7 +45,7 @@ def find_loops(flow: ControlFlow) -> list[Loop]:
     """Every loop that is entered through one header, in the order of the code."""
     order = flow.reverse_postorder()
     rank = {block: number for number, block in enumerate(order, 1)}
-    dominator = _dominators(order, rank, set(flow.entries))
+    dominator = dominators(order, rank, set(flow.entries), lambda block: block.predecessors)
     position = {block: number for number, block in enumerate(flow.blocks)}
 
     def dominates(header: Block, block: Block) -> bool:
@@ -73,7 +74,12 @@ def find_loops(flow: ControlFlow) -> list[Loop]:
     return sorted(loops, key=lambda loop: position[loop.header])
 
 
-def _dominators(order: list[Block], rank: dict[Block, int], entries: set[Block]) -> dict[int, int]:
+def dominators(
+    order: list[Block],
+    rank: dict[Block, int],
+    entries: set[Block],
+    sources: Callable[[Block], list[Block]],
+) -> dict[int, int]:
     """Immediate dominators by rank (Cooper, Harvey and Kennedy). Rank 0 is above the entries."""
     dominator = {0: 0} | {rank[entry]: 0 for entry in entries}
 
@@ -87,7 +93,7 @@ def _dominators(order: list[Block], rank: dict[Block, int], entries: set[Block])
         changed = False
         for block in order:
             if block not in entries:
-                ranks = (rank[other] for other in block.predecessors if other in rank)
+                ranks = (rank[other] for other in sources(block) if other in rank)
                 best, *others = (number for number in ranks if number in dominator)
                 for other in others:
                     best = common(best, other)

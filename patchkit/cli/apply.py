@@ -15,6 +15,7 @@ from patchkit.recipe import OptionError, Recipe
     "--set", "settings", multiple=True, metavar="NAME=VALUE", help="An option of the recipe."
 )
 @options.schedule
+@options.all_loops
 @options.dry_run
 def command(
     recipe_name: str,
@@ -24,6 +25,7 @@ def command(
     arch: str | None,
     settings: tuple[str, ...],
     schedule: str,
+    all_loops: bool,
     dry_run: bool,
 ) -> None:
     """Run a recipe on the kernels of IN, and write OUT.
@@ -43,10 +45,13 @@ def command(
     binary = load(source)
     if arch:
         binary.require_arch(arch)
-    skipped = recipe.apply(binary.select(*patterns) if patterns else binary.kernels, **values)
-    report = (
-        binary.build(schedule=schedule)[1] if dry_run else binary.save(output, schedule=schedule)
-    )
+    kernels = binary.select(*patterns) if patterns else binary.kernels
+    skipped = recipe.apply(kernels, **values)
+    only = [kernel for kernel in kernels if kernel.name not in skipped]
+    if dry_run:
+        report = binary.build(schedule=schedule, only=only)[1]
+    else:
+        report = binary.save(output, schedule=schedule, only=only)
     report.skipped = skipped
-    click.echo(report)
+    click.echo(report.summary(all_loops=all_loops))
     click.echo("Dry run: nothing was written." if dry_run else f"Wrote {output}")

@@ -12,13 +12,18 @@ from patchkit.listing.reader import apply_listing
 @options.source
 @options.output
 @options.schedule
+@options.all_loops
 @options.dry_run
-def command(listing: str, source: str, output: str, schedule: str, dry_run: bool) -> None:
+def command(
+    listing: str, source: str, output: str, schedule: str, all_loops: bool, dry_run: bool
+) -> None:
     """Assemble an edited LISTING of IN, and write OUT."""
     binary, text = load(source), read_text(listing)
     with context(listing):
-        apply_listing(binary, text)
-    click.echo(
-        binary.build(schedule=schedule)[1] if dry_run else binary.save(output, schedule=schedule)
-    )
+        listed = apply_listing(binary, text)
+    if dry_run:
+        report = binary.build(schedule=schedule, only=listed)[1]
+    else:
+        report = binary.save(output, schedule=schedule, only=listed)
+    click.echo(report.summary(all_loops=all_loops))
     click.echo("Dry run: nothing was written." if dry_run else f"Wrote {output}")

@@ -12,12 +12,12 @@ from patchkit.listing.writer import listing
 @options.source
 @options.kernels
 @click.option("-o", "--output", metavar="LISTING", help="Write to this file.")
-def command(source: str, patterns: tuple[str, ...], output: str | None) -> None:
+@click.option("--live", is_flag=True, help="Show the registers that are live before each line.")
+def command(source: str, patterns: tuple[str, ...], output: str | None, live: bool) -> None:
     """Print a listing that can be edited and given to `asm`."""
     binary = load(source)
-    chunks = (
-        text.encode() for text in listing(binary, binary.select(*patterns) if patterns else None)
-    )
+    kernels = binary.select(*patterns) if patterns else None
+    chunks = (text.encode() for text in listing(binary, kernels, live=live))
     if not output:
         for chunk in chunks:
             click.echo(chunk, nl=False)

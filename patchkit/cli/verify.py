@@ -3,16 +3,20 @@ import click
 from patchkit.binary import load
 from patchkit.cli import options
 from patchkit.inspection.checks import findings
+from patchkit.inspection.equivalence import inequalities
 from patchkit.inspection.oracle import oracle_findings
 
 
 @click.command("verify")
 @options.source
+@click.option("--against", metavar="ORIGINAL", help="Also prove that it does what this file does.")
 @click.option("--oracle", is_flag=True, help="Also compare our listing with cuobjdump's.")
-def command(source: str, oracle: bool) -> None:
-    """Check a binary's structure, references and resources."""
-    binary = load(source)
+def command(source: str, against: str | None, oracle: bool) -> None:
+    """Check a binary's structure, references, resources and control words."""
+    binary, original = load(source), load(against) if against else None
     problems, notes = findings(binary)
+    if original:
+        problems += inequalities(original, binary)
     if oracle:
         problems += oracle_findings(binary)
     for line in (*(f"note: {note}" for note in notes), *problems):
@@ -21,5 +25,6 @@ def command(source: str, oracle: bool) -> None:
         raise click.ClickException(
             f"{source}: {len(problems)} problem{'s' * (len(problems) > 1)} found"
         )
-    checked = "structure, references and resources" + ", and cuobjdump agrees" * oracle
-    click.echo(f"{source}: OK ({checked})")
+    checked = ["structure, references, resources and hazards"]
+    checked += [f"proved equal to {against}"] * bool(against) + ["cuobjdump agrees"] * oracle
+    click.echo(f"{source}: OK ({'; '.join(checked)})")

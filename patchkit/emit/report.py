@@ -1,6 +1,39 @@
 """What a save changed."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+COSTED_INSTRUCTIONS = 10_000
+"""A summary gives the loops of no further kernel once it has covered this much code."""
+
+
+class LoopCost(NamedTuple):
+    """One trip in which every instruction of the loop runs once."""
+
+    instructions: int
+    cycles: int
+    stalls: int
+    bank_conflicts: int
+    live_registers: int
+    warps: int
+    """How many a multiprocessor holds, as far as registers decide it."""
+
+
+class LoopChange(NamedTuple):
+    address: int
+    """Where it starts in the input."""
+    before: LoopCost | None
+    after: LoopCost | None
+
+    def __str__(self) -> str:
+        figures = []
+        for position, name in enumerate(LoopCost._fields):
+            values = dict.fromkeys(str(cost[position]) for cost in self[1:] if cost)
+            figures.append(f"{' -> '.join(values)} {name.replace('_', ' ')}")
+        state = "" if self.before and self.after else " (new)" if self.after else " (gone)"
+        return f"loop at {self.address:#x}{state}: {', '.join(figures)}"
 
 
 @dataclass
@@ -12,14 +45,23 @@ class KernelReport:
     controls_set: int = 0
     """Instructions of the input whose control bits the recipe changed."""
     controls_repaired: int = 0
-    """Instructions of the input whose control bits were changed to make the edits safe."""
+    """Instructions of the input whose control bits the scheduler changed."""
     fillers: int = 0
-    """NOPs that were added to wait out a slow instruction."""
+    """NOPs that were added to wait, where no control word could."""
     resources: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Before and after, for those that changed: bytes, registers, barriers, largest block."""
     followed: dict[str, int] = field(default_factory=dict)
     """How many addresses of each kind were rewritten."""
     notes: list[str] = field(default_factory=list)
+    size: int = 0
+    """In instructions."""
+    measure: Callable[[], list[dict[int, LoopCost]]] = field(init=False, repr=False)
+
+    @cached_property
+    def loops(self) -> list[LoopChange]:
+        """The static cost of each loop, before and after."""
+        before, after = self.measure()
+        return [LoopChange(a, before.get(a), after.get(a)) for a in sorted(before | after)]
 
     def follow(self, kind: str, count: int = 1) -> None:
         if count:
@@ -55,9 +97,21 @@ class Report:
     changed: bool = False
 
     def __str__(self) -> str:
-        lines = []
+        return self.summary()
+
+    def _kernel_lines(self, budget: float) -> Iterator[str]:
+        left_out = 0
         for kernel in self.kernels:
-            lines += [f"{printable(kernel.name)}:", *(f"  {line}" for line in kernel.lines())]
+            yield f"{printable(kernel.name)}:"
+            yield from (f"  {line}" for line in kernel.lines())
+            yield from (f"  {loop}" for loop in (kernel.loops if budget > 0 else ()))
+            left_out += budget <= 0
+            budget -= kernel.size
+        if left_out:
+            yield f"The loops of the last {left_out} kernels are left out: --all-loops shows them."
+
+    def summary(self, *, all_loops: bool = False) -> str:
+        lines = list(self._kernel_lines(float("inf") if all_loops else COSTED_INSTRUCTIONS))
         lines += [f"{printable(name)}: skipped: {why}" for name, why in self.skipped.items()]
         lines += self.notes
         return "\n".join(lines if self.changed else [*lines, "Nothing changed."])

@@ -1,18 +1,22 @@
-"""What `verify` checks: structure, code addresses and resource counts."""
+"""What `verify` checks: structure, code addresses, resource counts and hazards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from math import prod
 
+from patchkit.analysis.program import Program
 from patchkit.binary import Binary
 from patchkit.elf.schema import SectionType
 from patchkit.emit.report import printable
 from patchkit.errors import PatchkitError
 from patchkit.inspection.addresses import debug_extents, held_addresses
-from patchkit.nvidia import control, resources
+from patchkit.kernel import Kernel
+from patchkit.nvidia import resources
 from patchkit.nvidia.attributes import entries_of
 from patchkit.nvidia.cubin import SHT_COMPAT, SHT_INFO, Cubin
 from patchkit.nvidia.function import REGISTERS_SHIFT, Function
+from patchkit.nvidia.hazards.check import hazards
+from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.obstacles import obstacles
 from patchkit.nvidia.routine import CubinRoutine
 from patchkit.nvidia.sass import SIZE
@@ -27,8 +31,10 @@ _LISTED = {
 }
 
 
-def findings(binary: Binary) -> tuple[list[str], list[str]]:
-    """The problems, and notes on what is sound but would stop code from moving."""
+def findings(
+    binary: Binary, kernels: Iterable[Kernel] | None = None
+) -> tuple[list[str], list[str]]:
+    """The problems, and notes on what may be sound: what stops code from moving, for one."""
     binary.cubin.isa  # noqa: B018 (a target without tables is refused, not found faulty)
     problems: list[str] = []
     notes: list[str] = []
@@ -41,10 +47,10 @@ def findings(binary: Binary) -> tuple[list[str], list[str]]:
             problems.append(prefix + str(error))
 
     collect(problems, "", _structure(binary.cubin), _debug_tables(binary.cubin))
-    for routine in binary.routines:
+    for routine in binary.routines if kernels is None else binary.routines_of(kernels):
         prefix = f"{printable(routine.name)}: "
         collect(notes, prefix, _obstacles(routine))
-        collect(problems, prefix, _function(routine))
+        collect(problems, prefix, _function(routine, notes))
     return list(dict.fromkeys(problems)), notes
 
 
@@ -85,7 +91,7 @@ def _obstacles(routine: CubinRoutine) -> Iterator[str]:
         yield f"code cannot move, because {obstacle}"
 
 
-def _function(routine: CubinRoutine) -> Iterator[str]:
+def _function(routine: CubinRoutine, notes: list[str]) -> Iterator[str]:
     function, text = routine.function, routine.function.text()
     yield from routine.references.obstacles
     for kind, holder, address in held_addresses(routine):
@@ -94,8 +100,15 @@ def _function(routine: CubinRoutine) -> Iterator[str]:
     if function.is_kernel and function.symbol and function.symbol.size not in (0, len(text.code)):
         yield f"its symbol has {function.symbol.size} bytes, but its code {len(text.code)}"
     yield from _lists(function, text)
-    yield from _controls(text)
-    yield from _resources(function, text)
+    program = routine.program()
+    yield from _resources(function, text, program)
+    for hazard in hazards(Controls(program), routine.isa.timing):
+        # The compiler guards every path. NVIDIA's hand-written kernels leave out the paths that
+        # the values of their predicates rule out, which the check cannot see.
+        if hazard.hangs_on_a_path and function.cubin.is_hand_assembled:
+            notes.append(f"{printable(routine.name)}: if a branch skips the wait, {hazard.text}")
+        else:
+            yield hazard.text
 
 
 def _lists(function: Function, text: Text) -> Iterator[str]:
@@ -108,28 +121,17 @@ def _lists(function: Function, text: Text) -> Iterator[str]:
             yield f"EIATTR_{name} lacks the EXIT at {address:#x}"
 
 
-def _controls(text: Text) -> Iterator[str]:
-    for word in dict.fromkeys(text.words):
-        value = int.from_bytes(word, "little")
-        form = text.isa.operation(value).form
-        if form and (problem := control.illegal(value, form.flags)):
-            yield f"the instruction at {text.words.index(word) * SIZE:#x}: {problem}"
-
-
-def _resources(function: Function, text: Text) -> Iterator[str]:
-    operations = {text.isa.operation(int.from_bytes(word, "little")) for word in set(text.words)}
+def _resources(function: Function, text: Text, program: Program) -> Iterator[str]:
     declared = function.registers
-    reallocated = [op.immediate or 0 for op in operations if op.opcode == "USETMAXREG"]
-    needed = resources.registers_needed(operations)
+    reallocated = [op.immediate or 0 for op in text.find("USETMAXREG").values()]
+    needed = resources.registers_needed(program.usages[:-1])
     if declared and needed > max([declared, *reallocated]):
         highest = needed - resources.SPARE_REGISTERS
         yield f"it uses R{highest}, which takes {needed} registers, but declares {declared}"
     copies = {function.section.header.info >> REGISTERS_SHIFT, function.recorded_registers} - {0}
     if len(copies) > 1:
         yield f"its two register counts differ: {min(copies)} and {max(copies)}"
-    numbered = [
-        op for op in operations if op.opcode == "BAR" and " 0x" in op.spelling.partition(",")[0]
-    ]
+    numbered = [op for op in text.find("BAR").values() if " 0x" in op.spelling.partition(",")[0]]
     needed, declared_barriers = (
         resources.barriers_needed(numbered),
         resources.barriers_declared(function),

@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from patchkit.analysis.alignment import align
 from patchkit.asm.places import name_of
 from patchkit.binary import Binary
+from patchkit.elf.schema import STT_FUNC
 from patchkit.emit.report import printable
 from patchkit.errors import PatchkitError
 from patchkit.inspection.contents import attribute_value
 from patchkit.inspection.tables import show
-from patchkit.nvidia.control import REUSE, SCHEDULE
+from patchkit.nvidia.control import CONTROL
 from patchkit.nvidia.cubin import bank_number, is_mercury
 from patchkit.nvidia.references import Place
 from patchkit.nvidia.relocations import relocation_type
@@ -17,7 +18,6 @@ from patchkit.nvidia.routine import CubinRoutine
 from patchkit.nvidia.sass import SIZE
 
 CONTEXT = 2
-_CONTROL = SCHEDULE.mask | REUSE.mask
 
 
 def differences(first: Binary, second: Binary, patterns: Sequence[str] = ()) -> Iterator[str]:
@@ -34,22 +34,26 @@ def differences(first: Binary, second: Binary, patterns: Sequence[str] = ()) -> 
             yield from (f"{printable(routine.name)}:", *lines)
     if not patterns:
         yield from (f"only in B: {printable(name)}" for name, left in unmatched.items() if left)
-        yield from _data(first, second)
+        yield from _constants(first, second)
+        yield from data_differences(first, second)
+        counts = [sum(map(is_mercury, binary.cubin.image.sections)) for binary in (first, second)]
+        if counts[0] != counts[1]:
+            yield f"Mercury sections: {counts[0]} -> {counts[1]}"
 
 
-def _data(first: Binary, second: Binary) -> Iterator[str]:
+def _constants(first: Binary, second: Binary) -> Iterator[str]:
     for name, constant in first.constants.items():
         if (other := second.constants.get(name)) and other.data != constant.data:
             yield f"constant {printable(name)}: {_change(constant.data, other.data)}"
+
+
+def data_differences(first: Binary, second: Binary) -> Iterator[str]:
     before, after = map(_data_sections, (first, second))
     for name in before | after:
         if name not in before or name not in after:
             yield f"only in {'A' if name in before else 'B'}: section {printable(name)}"
         elif before[name] != after[name]:
             yield f"section {printable(name)}: {_change(before[name], after[name])}"
-    counts = [sum(map(is_mercury, binary.cubin.image.sections)) for binary in (first, second)]
-    if counts[0] != counts[1]:
-        yield f"Mercury sections: {counts[0]} -> {counts[1]}"
 
 
 def _data_sections(binary: Binary) -> dict[str, bytes]:
@@ -63,6 +67,13 @@ def _data_sections(binary: Binary) -> dict[str, bytes]:
     for routine in binary.routines:
         for bank, offset, _, _ in routine.references.tables:
             sections[bank][offset : offset + 4] = bytes(4)
+    for relocation in cubin.image.relocations:
+        section, kind = (
+            cubin.image.section(relocation.table.header.info),
+            relocation_type(relocation.type),
+        )
+        if section in sections and kind.bits and relocation.symbol.type == STT_FUNC:
+            kind.write(sections[section], relocation.offset, 0)
     return {section.name: bytes(data) for section, data in sections.items()}
 
 
@@ -132,9 +143,7 @@ def _facts(routine: CubinRoutine) -> dict[str, str]:
 
 
 def _hunks(old: _View, new: _View) -> Iterator[str]:
-    pairs = align(
-        [word & ~_CONTROL for word in old.words], [word & ~_CONTROL for word in new.words]
-    )
+    pairs = align([word & ~CONTROL for word in old.words], [word & ~CONTROL for word in new.words])
     # How many paired instructions lie before each index: places that agree on it are the same.
     ranks: tuple[dict[int, int], dict[int, int]] = ({}, {})
     count = 0

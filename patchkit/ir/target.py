@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from patchkit.ir.operands import Effects, Operand
+from patchkit.ir.usage import RegisterSpace, Usage
 
 if TYPE_CHECKING:
     from patchkit.ir.instruction import Instruction
@@ -41,6 +43,14 @@ class Operation(Protocol):
     @property
     def is_conditional(self) -> bool: ...
     @property
+    def asks_only_guard(self) -> bool:
+        """Whether a branch is taken whenever its guard holds."""
+
+    @property
+    def is_indirect(self) -> bool:
+        """Whether it takes its target from a register."""
+
+    @property
     def effects(self) -> Effects: ...
     @property
     def weight(self) -> int:
@@ -59,8 +69,12 @@ class InstructionSet(Protocol):
     name: str
     trailer: str
     """A snippet for the end of a kernel, behind its last exit."""
+    space: RegisterSpace
+    outside: Usage
+    """Stands for the code that a call or a return may lead to, and that cannot be seen."""
 
     def operation(self, word: int) -> Operation: ...
+    def usages(self, words: Iterable[int]) -> list[Usage]: ...
     def size(self, word: int) -> int: ...
     def text(self, word: int, address: int) -> str: ...
     def operands(self, word: int, address: int) -> tuple[Operand, ...]: ...

@@ -14,13 +14,13 @@ from patchkit.binary import Binary
 from patchkit.emit.report import printable
 from patchkit.errors import AssemblyError, FormatError, context
 from patchkit.ir.instruction import Instruction, Label, Node, inherit
+from patchkit.kernel import Kernel
 from patchkit.listing.header import VERSION, directives
 from patchkit.listing.rearrange import rearrange
-from patchkit.nvidia.control import REUSE, SCHEDULE
+from patchkit.nvidia.control import CONTROL
 from patchkit.nvidia.routine import CubinRoutine
 from patchkit.nvidia.sass import SIZE
 
-_CONTROL = SCHEDULE.mask | REUSE.mask
 _MISMATCHES = {
     ".patchkit": f"this listing's format is not version {VERSION}, which this patchkit reads",
     ".target": "this listing is for another target than the binary",
@@ -33,11 +33,14 @@ class Line(NamedTuple):
     statement: Statement
 
 
-def apply_listing(binary: Binary, text: str) -> None:
-    """Edit the kernels that the listing has. Others are left as they are."""
+def apply_listing(binary: Binary, text: str) -> list[Kernel]:
+    """Edit the kernels that the listing has, and return them. Others are left as they are."""
+    listed = set()
     for routine, lines in _kernels(binary, text):
         with context(printable(routine.name)):
             _Reader(routine, lines).apply()
+        listed.add(routine)
+    return [kernel for kernel in binary.kernels + binary.functions if kernel.routine in listed]
 
 
 def _kernels(binary: Binary, text: str) -> Iterator[tuple[CubinRoutine, list[Line]]]:
@@ -120,7 +123,7 @@ class _Reader:
             self.last_address = address
             if (word := self._same_instruction(source, statement)) is not None:
                 if word != source.word:
-                    source.word, source.pinned = word, _CONTROL
+                    source.word, source.pinned = word, CONTROL
                 return [source]
         elif source and (source.address or 0) // SIZE in self.routine.references.relocated:
             raise AssemblyError("the line has a relocation, which a copy would lack")
@@ -159,4 +162,4 @@ class _Reader:
             word = self.isa.write_address(
                 word, address, addressing, original.link.place.address or 0
             )
-        return word if not (word ^ original.word) & ~_CONTROL else None
+        return word if not (word ^ original.word) & ~CONTROL else None

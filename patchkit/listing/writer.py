@@ -13,10 +13,16 @@ from patchkit.names import demangle
 from patchkit.nvidia.function import Function
 from patchkit.nvidia.references import find_references
 from patchkit.nvidia.relocations import addend_of, relocation_type
+from patchkit.nvidia.routine import CubinRoutine
 from patchkit.nvidia.sass import SIZE
+from patchkit.nvidia.usage import GENERAL, SPACE
+
+_REMARK_COLUMN = 90
 
 
-def listing(binary: Binary, kernels: Iterable[Kernel] | None = None) -> Iterator[str]:
+def listing(
+    binary: Binary, kernels: Iterable[Kernel] | None = None, *, live: bool = False
+) -> Iterator[str]:
     """The text, a kernel at a time."""
     isa = binary.cubin.isa
     yield "".join(f"{name} {value}\n" for name, value in directives(binary).items())
@@ -31,10 +37,21 @@ def listing(binary: Binary, kernels: Iterable[Kernel] | None = None) -> Iterator
             signature != name
         )
         with context(name):
-            yield _body(function, addresses[:count], lines) + "\n"
+            remarks = _liveness(routine) if live else []
+            yield _body(function, addresses[:count], lines, remarks) + "\n"
 
 
-def _body(function: Function, heads: list[str], lines: Memo[bytes, str]) -> str:
+def _liveness(routine: CubinRoutine) -> list[str]:
+    """Of the input, whatever has been edited since."""
+    describe = Memo(SPACE.describe)
+    return [
+        f"  // live {(live & GENERAL).bit_count()}: {describe[live]}".rstrip()
+        + (f"; in flight: {describe[busy]}" if busy else "")
+        for _, live, busy in CubinRoutine(routine.function).liveness()
+    ]
+
+
+def _body(function: Function, heads: list[str], lines: Memo[bytes, str], remarks: list[str]) -> str:
     references = find_references(function)
     text, isa = references.text, references.text.isa
     words = list(text.words)
@@ -63,6 +80,8 @@ def _body(function: Function, heads: list[str], lines: Memo[bytes, str]) -> str:
             body[relocation.offset // SIZE] += (
                 f"  // {relocation_type(relocation.type).name} {target}"
             )
+    for index, remark in enumerate(remarks):
+        body[index] = body[index].ljust(_REMARK_COLUMN) + remark
     labels |= {s.value: f"  // {printable(s.name)}" for s in function.symbols if s.value}
     for address, comment in labels.items():
         if not address % SIZE and address < len(text.code):

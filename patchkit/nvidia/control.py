@@ -15,6 +15,8 @@ WAIT = Bits.parse("116-121")
 REUSE = Bits.parse("122-125")
 SCHEDULE = Bits.parse("105-121")
 """Everything but the reuse flags, which the text shows."""
+CONTROL = SCHEDULE.mask | REUSE.mask
+HELD = WRITE.mask | READ.mask
 
 SCOREBOARDS = range(6)
 NO_SCOREBOARD = 7

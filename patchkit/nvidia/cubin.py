@@ -41,8 +41,15 @@ class Cubin:
         if flagged or value_of(compat, "CUDA_ACCELERATOR_TARGET"):
             return f"sm_{number}a"
         # Only the compiler's recorded command line tells a family target from the plain one.
-        notes = (s.data for s in self.image.sections if s.name == _TOOL_NOTE)
-        return f"sm_{number}" + "f" * any(b"-arch sm_%df" % number in note for note in notes)
+        return f"sm_{number}" + "f" * (b"-arch sm_%df" % number in self._tool_notes)
+
+    @cached_property
+    def _tool_notes(self) -> bytes:
+        return b"".join(s.data for s in self.image.sections if s.name == _TOOL_NOTE)
+
+    @property
+    def is_hand_assembled(self) -> bool:
+        return b"nvasm_internal" in self._tool_notes
 
     @property
     def isa(self) -> Sass:

@@ -10,19 +10,19 @@ from patchkit.ir.instruction import Instruction
 from patchkit.ir.operands import Effects, Register
 from patchkit.ir.target import Flow
 from patchkit.nvidia.control import READ, WRITE
+from patchkit.nvidia.pipes import pipe_of
 
 _OPCODES = catalogue("sass/opcodes")
 FLOWS = {opcode: Flow(name) for name, opcodes in _OPCODES["flow"].items() for opcode in opcodes}
-FIXED = frozenset(_OPCODES["timing"]["fixed"])
-SLOW = frozenset(_OPCODES["timing"]["slow"])
-SLOW_CYCLES: int = _OPCODES["timing"]["slow_cycles"]
-ASYNCHRONOUS = frozenset(_OPCODES["timing"]["asynchronous"])
+SIGNALS, COMMITS, SETTLES, UNORDERED = (
+    frozenset(_OPCODES["order"][name]) for name in ("signals", "commits", "settles", "unordered")
+)
 RAW = ".raw"
 
 _GUARD, _ALWAYS = 0xF000, 0x7000
 _NO_EFFECTS = Effects(frozenset(), frozenset())
 # These take the predicates as one operand, PR or UPR, which `nvdisasm -plr` does not look into.
-_PREDICATE_MOVES = {
+PREDICATE_MOVES = {
     "P2R": ("P", "r"),
     "UP2UR": ("UP", "r"),
     "R2P": ("P", "w"),
@@ -39,15 +39,25 @@ def _weight(opcode: str) -> int:
 @cache
 def scoreboard_for(form: Form) -> Bits | None:
     """The scoreboard field that tells when an instruction is done, if it needs one."""
-    if form.mnemonic in FIXED:
+    pipe = pipe_of(form.mnemonic, [])
+    if not pipe.late and not pipe.also_late:
         return None
     fields = form.register_fields
     codes = (code for field in fields if field.access for code in field.access.texts if code)
-    signals = form.mnemonic in _OPCODES["timing"]["signals"]
+    signals = form.mnemonic in SIGNALS
     if (signals or any(code[0] == "w" for code in codes)) and "no-write" not in form.flags:
         return WRITE
     has_operands = any(field.kind in ("R", "UR") for field in fields)
     return READ if (signals or has_operands) and "no-read" not in form.flags else None
+
+
+def use_of(field: Field, word: int) -> tuple[str, int]:
+    """The tables follow `nvdisasm -plr`, which says that a load writes the predicate that it takes.
+
+    The compiler uses that predicate again with no wait, so it is only read.
+    """
+    letter, width = field.use(word)
+    return "r" if letter == "x" and field.kind == "P" else letter, width
 
 
 class SassOperation:
@@ -61,6 +71,10 @@ class SassOperation:
     @property
     def is_direct_call(self) -> bool:
         return self.flow is Flow.CALL and self.distance is not None and not self.registers("r")
+
+    @property
+    def is_indirect(self) -> bool:
+        return self.pointer is not None
 
     @property
     def is_known(self) -> bool:
@@ -85,20 +99,24 @@ class SassOperation:
         return self.spelling.partition(" ")[0].split(".")[1:]
 
     @cached_property
-    def is_conditional(self) -> bool:
-        if self.is_guarded or self.flow is Flow.NEXT:
-            return self.is_guarded
-        # Branches also take predicates as operands, and BRA.DIV asks about the warp.
+    def asks_only_guard(self) -> bool:
+        """Branches also take predicates as operands, and BRA.DIV asks about the warp."""
         operands = self.spelling.partition(" ")[2]
-        return "P" in operands or "DIV" in self.modifiers or "CONV" in self.modifiers
+        return not ("P" in operands or "DIV" in self.modifiers or "CONV" in self.modifiers)
+
+    @property
+    def is_conditional(self) -> bool:
+        return self.is_guarded or (self.flow is not Flow.NEXT and not self.asks_only_guard)
 
     @cached_property
     def effects(self) -> Effects:
         if not self.form:
             return _NO_EFFECTS
         reads, writes = self.form.effects(self.word)
-        if self.opcode in _PREDICATE_MOVES:
-            file, letter = _PREDICATE_MOVES[self.opcode]
+        if self.opcode.startswith("LD"):
+            writes -= {r for group in self.registers("x", ("P",)) for r in group}
+        if self.opcode in PREDICATE_MOVES:
+            file, letter = PREDICATE_MOVES[self.opcode]
             mask = None if "[" in self.spelling else self.immediate
             chosen = {Register.of(file, n) for n in range(7) if mask is None or mask >> n & 1}
             if letter == "r" or mask is None:  # under a mask in a register, any may keep its value
@@ -119,12 +137,6 @@ class SassOperation:
     def immediate(self) -> int | None:
         field = self.immediate_field
         return field.value(self.word) if field else None
-
-    @cached_property
-    def sources(self) -> frozenset[tuple[int, int]]:
-        """Where each register operand that it reads is in the word, and its number."""
-        read = (field for field in self.fields("R") if field.use(self.word)[0] in "rx")
-        return frozenset((field.bits.positions[0], field.value(self.word)) for field in read)
 
     @property
     def pointer(self) -> Register | None:

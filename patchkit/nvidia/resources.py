@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from math import prod
 
 from patchkit.analysis.flow import Block, ControlFlow
+from patchkit.codec.bits import union
 from patchkit.errors import EditError
+from patchkit.ir.usage import Usage
 from patchkit.nvidia.attributes import entries_of, value_of
 from patchkit.nvidia.function import Function
 from patchkit.nvidia.operation import SassOperation, operation_of
+from patchkit.nvidia.usage import GENERAL, SPACE, UNKNOWN
 
 SPARE_REGISTERS = 3
 """The count is the highest register plus this: hardware keeps two for itself."""
@@ -17,9 +20,9 @@ BARRIERS_SHIFT, BARRIERS_MASK = 20, 0x7F
 _WARP, _PARTITIONS, _PARTITION_REGISTERS, _GRANULE = 32, 4, 16384, 8
 
 
-def registers_needed(operations: Iterable[SassOperation]) -> int:
-    used = {r for op in set(operations) for registers in op.effects for r in registers}
-    return max((r.number + SPARE_REGISTERS for r in used if r.file == "R"), default=0)
+def registers_needed(usages: Iterable[Usage]) -> int:
+    used = union([usage.touches for usage in set(usages) if usage is not UNKNOWN]) & GENERAL
+    return SPACE.registers[used.bit_length() - 1].number + SPARE_REGISTERS if used else 0
 
 
 def barriers_needed(operations: Iterable[SassOperation]) -> int:
@@ -36,10 +39,14 @@ def barriers_declared(function: Function) -> int:
     return max(flagged, value_of(function.attributes, "NUM_BARRIERS") or 0)
 
 
-def largest_block(registers: int) -> int:
-    """How many threads with this many registers each fit on one multiprocessor."""
+def resident_warps(registers: int) -> int:
+    """How many warps with this many registers a thread fit in a multiprocessor's register file."""
     per_warp = -(-max(registers, 1) // _GRANULE) * _GRANULE * _WARP
-    return min(LARGEST_BLOCK, _PARTITION_REGISTERS // per_warp * _PARTITIONS * _WARP)
+    return _PARTITION_REGISTERS // per_warp * _PARTITIONS
+
+
+def largest_block(registers: int) -> int:
+    return min(LARGEST_BLOCK, resident_warps(registers) * _WARP)
 
 
 def check_growth(function: Function, count: int, *, requested: int) -> None:
@@ -71,15 +78,15 @@ def check_reallocations(flow: ControlFlow, count: int) -> None:
     while work:
         block = work.pop()
         limit = limits[block]
-        for instruction in block.instructions:
-            operation = operation_of(instruction)
-            if instruction.fresh and (needed := registers_needed([operation])) > limit:
+        for index, instruction in zip(block.span, block.instructions, strict=True):
+            usage = flow.usages[index]
+            if instruction.fresh and (needed := registers_needed([usage])) > limit:
                 raise EditError(
                     f"{instruction!r} needs {needed} registers,"
                     f" but setmaxnreg leaves this code {limit}"
                 )
-            if operation.opcode == "USETMAXREG":
-                limit = operation.immediate or 0
+            if usage.traits.opcode == "USETMAXREG":
+                limit = operation_of(instruction).immediate or 0
         for successor in block.successors + block.callees:
             if limit < limits.get(successor, MOST_REGISTERS + 2):
                 limits[successor] = limit

@@ -20,7 +20,7 @@ from patchkit.nvidia.routine import CubinRoutine
 
 
 def rewrite(
-    cubin: Cubin, routines: Iterable[CubinRoutine], constants: Iterable[Constant]
+    cubin: Cubin, routines: Iterable[CubinRoutine], constants: Iterable[Constant], schedule: str
 ) -> tuple[bytes, Report]:
     revision, report = Revision(cubin.image), Report()
     for constant in constants:
@@ -28,9 +28,9 @@ def rewrite(
             report.notes.append(f"constant {printable(constant.name)} set")
     changes: dict[int, Change] = {}
     register_counts: dict[int, int] = {}
-    for routine in (routine for routine in routines if routine.is_changed):
+    for routine in routines:
         with context(printable(routine.name)):
-            change, flow = routine.lay_out(revision)
+            change, flow = routine.lay_out(revision, schedule)
             changes[routine.function.section.index] = change
             count = _follow(routine, change, flow)
             if routine.function.symbol and count != routine.function.registers:

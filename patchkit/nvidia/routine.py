@@ -2,26 +2,31 @@
 
 import math
 import re
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
+from patchkit.analysis.flights import Flights
 from patchkit.analysis.flow import ControlFlow
+from patchkit.analysis.liveness import Liveness
+from patchkit.analysis.program import Program
 from patchkit.asm.syntax import Statement
 from patchkit.elf.revision import Revision
-from patchkit.emit.layout import Layout, Schedule
-from patchkit.emit.report import KernelReport
-from patchkit.errors import EditError, context
+from patchkit.emit.layout import Layout
+from patchkit.emit.report import KernelReport, LoopCost
+from patchkit.errors import EditError
 from patchkit.ir.code import Code
 from patchkit.ir.instruction import Anchor, Instruction, Label, Link
 from patchkit.ir.operands import Parameter
 from patchkit.nvidia import resources
+from patchkit.nvidia.cost import loop_costs
 from patchkit.nvidia.descriptors import Descriptors
 from patchkit.nvidia.function import Function
+from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.holders.change import Change
-from patchkit.nvidia.operation import operation_of
 from patchkit.nvidia.references import Place, References, find_references
 from patchkit.nvidia.sass import SIZE, Sass
-from patchkit.nvidia.schedule.serial import serialise
+from patchkit.nvidia.schedule.draft import Draft
+from patchkit.nvidia.schedule.modes import MODES
 from patchkit.nvidia.text import Text
 
 _ALIGNMENT = 128
@@ -96,6 +101,18 @@ class CubinRoutine:
         ]
         return code
 
+    def program(self) -> Program:
+        """The code as it is now."""
+        return Program(ControlFlow(self.code), self.isa)
+
+    def liveness(self) -> Iterator[tuple[Instruction, int, int]]:
+        """Each instruction, the registers that are live before it, and those in flight."""
+        program = self.program()
+        controls = Controls(program)
+        in_flight = Flights(program, controls.signals, controls.prompt, origins=False).registers()
+        live = Liveness(program, is_kernel=self.is_kernel).before
+        return zip(program.instructions, live, in_flight, strict=False)
+
     # What snippets need
 
     @cached_property
@@ -107,12 +124,14 @@ class CubinRoutine:
 
     @property
     def registers(self) -> int:
-        fresh = (
-            (operation_of(i) for i in self.code.instructions if i.fresh) if self.is_lifted else ()
-        )
-        return max(
-            self.function.registers, self.requested_registers, resources.registers_needed(fresh)
-        )
+        fresh = [i for i in self.code.instructions if i.fresh] if self.is_lifted else []
+        return self._registers_with(fresh)
+
+    def _registers_with(self, fresh: list[Instruction]) -> int:
+        return max(self.function.registers, self.requested_registers, self._needed(fresh))
+
+    def _needed(self, instructions: list[Instruction]) -> int:
+        return resources.registers_needed(self.isa.usages(i.word for i in instructions))
 
     def pick_registers(self, width: int, snippet: str) -> list[str]:
         """Registers above all that the code and the snippet use, which are free everywhere."""
@@ -121,9 +140,7 @@ class CubinRoutine:
                 "%names cannot be used in a function: its callers may hold any free register"
             )
         # The declared count also covers the functions that the kernel calls in other sections.
-        count = max(
-            resources.registers_needed(map(operation_of, self.code.instructions)), self.registers, 4
-        )
+        count = max(self._needed(self.code.instructions), self.registers, 4)
         # A register that the snippet spells out may start a group, as its alignment allows.
         numbers = map(int, re.findall(r"\b[Rr](\d+)", snippet))
         ends = (number + math.gcd(number, 4) for number in numbers)
@@ -134,15 +151,14 @@ class CubinRoutine:
 
     # Writing
 
-    def lay_out(self, revision: Revision) -> tuple[Change, ControlFlow]:
+    def lay_out(self, revision: Revision, mode: str) -> tuple[Change, ControlFlow]:
         """Write the edited code."""
         code, isa, report = self.code, self.isa, KernelReport(self.name)
         instructions, tuned = code.instructions, self._tuned()
         flow = ControlFlow(code)
-        schedule = serialise(code, flow, isa) if code.edits else Schedule({}, {})
-        for instruction in tuned:
-            with context(repr(instruction)):
-                isa.check(schedule.words.get(instruction, instruction.word))
+        draft = Draft(code, Program(flow, isa), isa, self._lift_input)
+        MODES[mode](draft)
+        schedule = draft.schedule()
         layout = Layout(code, isa, schedule, self._padding)
         revision.content(self.function.section)[:] = layout.code
 
@@ -153,12 +169,30 @@ class CubinRoutine:
         report.controls_set = sum(instruction.address is not None for instruction in tuned)
         report.controls_repaired = sum(not instruction.fresh for instruction in schedule.words)
         report.fillers = sum(map(len, schedule.fillers.values()))
+        report.size = len(instructions)
+        report.measure = partial(self._loop_costs, draft, self._registers_with(fresh))
         report.follow("in operands", layout.relinked)
         if layout.size != len(self._text.code):
             report.resources["bytes"] = len(self._text.code), layout.size
         return Change(
             self.function, code, layout, fresh, list(self.function.attributes), revision, report
         ), flow
+
+    def _loop_costs(self, draft: Draft, registers: int) -> list[dict[int, LoopCost]]:
+        versions = (draft.compiled, self.function.registers), (draft, registers)
+        return [
+            loop_costs(
+                controls,
+                is_kernel=self.is_kernel,
+                warps=min(self.isa.most_warps, resources.resident_warps(count)),
+            )
+            for controls, count in versions
+        ]
+
+    def _lift_input(self) -> Program:
+        pristine = CubinRoutine(self.function)
+        pristine.references = self.references
+        return pristine.program()
 
     def _padding(self, size: int) -> list[int]:
         if size == len(self._text.code):

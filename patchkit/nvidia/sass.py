@@ -3,6 +3,7 @@
 import re
 import struct
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
 
 from patchkit.codec.bits import Bits
@@ -16,15 +17,17 @@ from patchkit.errors import AssemblyError, FormatError
 from patchkit.ir.instruction import Instruction
 from patchkit.ir.operands import Operand
 from patchkit.ir.target import Addressing, Flow, Spelt
+from patchkit.ir.usage import Usage
 from patchkit.memo import LIMIT, Memo
 from patchkit.nvidia import control
-from patchkit.nvidia.control import REUSE, SCHEDULE, STAY, Control
+from patchkit.nvidia.control import CONTROL, REUSE, SCHEDULE, STAY, Control
 from patchkit.nvidia.operation import RAW, SassOperation, scoreboard_for
+from patchkit.nvidia.timing import Timing, timing
+from patchkit.nvidia.usage import OUTSIDE, SPACE, Usages
 
 SIZE = 16
 _TARGETS = catalogue("sass/targets")
 _BODY = (1 << 128) - 1 & ~SCHEDULE.mask
-_CONTROL = SCHEDULE.mask | REUSE.mask
 _BODY_WITHOUT_REUSE = _BODY & ~REUSE.mask
 _STAY, _REUSE, _SCHEDULE = STAY.mask, REUSE.mask, SCHEDULE.mask
 _SAFE = control.with_stall(control.IDLE | control.WAIT.mask, control.FULL_STALL)
@@ -57,6 +60,7 @@ def split(code: bytes) -> tuple[bytes, ...]:
 class Sass:
     # As the compiler ends a kernel: instructions are fetched ahead, and must find something there.
     trailer = ".L_trailer: BRA .L_trailer" + "\nNOP" * 8
+    space, outside = SPACE, OUTSIDE
 
     def __init__(self, name: str, table: Table, descriptor_load: str | None = None) -> None:
         self.name, self.table, self.descriptor_load = name, table, descriptor_load
@@ -66,11 +70,26 @@ class Sass:
             lambda body: SassOperation(table.find(body), body)
         )
         self._operations: Memo[int, SassOperation] = Memo(
-            lambda word: self._by_body[word & ~_CONTROL]
+            lambda word: self._by_body[word & ~CONTROL]
         )
+        self.chip = name.rstrip("af")
+        self.most_warps: int = _TARGETS[self.chip]["warps"]
+        self._usages = Memo(Usages(self._find_for_analysis, self.chip).of)
         self._schedules: Memo[int, str] = Memo(lambda bits: control.describe(SCHEDULE.place(bits)))
         self._hidden: defaultdict[Form, dict[int, str]] = defaultdict(dict)
         self._annotations = Memo(_read_annotation)
+
+    @property
+    def timing(self) -> Timing:
+        return timing(_TARGETS[self.chip]["table"])
+
+    def _find_for_analysis(self, word: int) -> Form | None:
+        if form := self._find(word):
+            return form
+        for mnemonic, table in _TARGETS[self.chip].get("unlisted", {}).items():
+            if (form := _table(table).find(word)) and form.mnemonic == mnemonic:
+                return form
+        return None
 
     # Words to meaning
 
@@ -82,6 +101,10 @@ class Sass:
 
     def operation(self, word: int) -> SassOperation:
         return self._operations[word]
+
+    def usages(self, words: Iterable[int]) -> list[Usage]:
+        known = self._usages
+        return [known[word & _BODY_WITHOUT_REUSE] for word in words]
 
     def control(self, instruction: Instruction) -> Control:
         return Control(instruction)
@@ -148,7 +171,7 @@ class Sass:
         With `whole` they are off instead, as in a listing.
         """
         if text[:1] == "." and text[: len(RAW)].lower() == RAW:
-            return Spelt(_raw_word(text[len(RAW) :].strip()), _CONTROL)
+            return Spelt(_raw_word(text[len(RAW) :].strip()), CONTROL)
         form, body = self._encoder.encode(text, address)
         if not annotation:
             return Spelt(body | _safe_control(form, bool(body & _REUSE)), 0)
@@ -167,7 +190,7 @@ class Sass:
             word ^= flips
             if self.text(word, address) != before or flips & SCHEDULE.mask:
                 raise AssemblyError(f"flip={flips:#x} would change what the text says: take it out")
-        return Spelt(word, _CONTROL if whole else pinned)
+        return Spelt(word, CONTROL if whole else pinned)
 
     def assemble(self, text: str, address: int) -> tuple[bytes, bool]:
         """`parse` for a bare instruction: its bytes, and whether they depend on the address."""

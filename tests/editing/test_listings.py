@@ -87,8 +87,8 @@ def test_a_new_line_goes_on_its_side_of_a_label():
     assert texts(edited(r"\.L_0010:", ".L_0010:\nMOV R1, 0x1"))[4] == "@P0 BRA 0x10"
 
 
-def test_an_edited_line_is_scheduled_afresh_unless_its_control_was_edited_too():
-    assert edited(r"-0x1", "-0x2").at(0x10).control.stall == 15
+def test_an_edited_line_keeps_its_control_word_or_takes_the_one_that_was_written():
+    assert edited(r"-0x1", "-0x2").at(0x10).control.stall == 4
     assert edited(r"-0x1(.*)stall=4", r"-0x2\1stall=6").at(0x10).control.stall == 6
 
 

@@ -9,7 +9,7 @@ import click
 
 from tools import corpus
 from tools.derive.targets import PARENTS, widest_variant
-from tools.survey import codec, files
+from tools.survey import codec, files, hazard_mutants, meaning_mutants, schedules
 from tools.survey.tally import Tally
 
 CUBLAS_SAMPLE = 500
@@ -43,6 +43,20 @@ def _effect_files() -> list[Path]:
     return [path for path in paths if path.stat().st_size < 2e6 and path.read_bytes()[8] == 8]
 
 
+def _moderate() -> list[Path]:
+    """Files that are quick to load again for each edit."""
+    paths = corpus.sample("curand", 500) + corpus.sample("cublas", 900) + corpus.cubins("nvjpeg")
+    return [path for path in paths if path.stat().st_size < 1.5e6]
+
+
+def _hazard_mutants(path: Path) -> Tally:
+    return hazard_mutants.plant(path.read_bytes(), path.name, each=1)
+
+
+def _meaning_mutants(path: Path) -> Tally:
+    return meaning_mutants.plant(path.read_bytes(), path.name)
+
+
 CHECKS: dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]] = {
     "held-out": (_held_out, lambda: sorted(set(map(corpus.arch_of, corpus.cubins("curand"))))),
     "forms": (_forms, lambda: TARGETS),
@@ -51,6 +65,19 @@ CHECKS: dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]] = 
     "round-trip": (files.round_trip, _corpus),
     "padding": (files.padded, _corpus),
     "audit": (files.audit, _corpus),
+    "hazards-held-out": (schedules.untouched, lambda: corpus.cubins("curand")),
+    "hazards": (
+        schedules.untouched,
+        lambda: corpus.sample("cublas", CUBLAS_SAMPLE) + corpus.cubins("nvjpeg"),
+    ),
+    "full-held-out": (schedules.regenerated, lambda: corpus.cubins("curand")),
+    "full": (
+        schedules.regenerated,
+        lambda: corpus.sample("cublas", 200) + corpus.sample("nvjpeg", 100),
+    ),
+    "proofs": (schedules.proved, _moderate),
+    "hazard-mutants": (_hazard_mutants, _moderate),
+    "meaning-mutants": (_meaning_mutants, _moderate),
 }
 
 

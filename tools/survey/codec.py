@@ -164,6 +164,8 @@ def compare_effects(path: Path, nvdisasm: str | Path = "nvdisasm") -> Tally:
             }
             for registers in operation.effects
         ]
+        # It marks the predicate that a load takes as written too.
+        ours[1] |= {(r.file, r.number) for group in operation.registers("x", ("P",)) for r in group}
         theirs = [
             {r for r, mark in marks.items() if mark in letters and r[0] not in unseen}
             for letters in ("rx", "wx")

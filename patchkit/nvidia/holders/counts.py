@@ -15,14 +15,15 @@ from patchkit.nvidia.operation import operation_of
 def follow_counts(change: Change, flow: ControlFlow, requested: int) -> int:
     """Returns the register count, which `write_shared_counts` still has to record."""
     function, report = change.function, change.report
-    operations = [operation_of(instruction) for instruction in change.fresh]
+    operations = set(map(operation_of, change.fresh))
     old = count = function.registers
     if function.text().find("USETMAXREG"):
         resources.check_reallocations(flow, old)
         if requested > old:
             raise EditError("the register count of a kernel that uses setmaxnreg cannot grow")
     else:
-        count = max(old, requested, resources.registers_needed(operations))
+        usages = function.cubin.isa.usages(operation.word for operation in operations)
+        count = max(old, requested, resources.registers_needed(usages))
     if count > old:
         resources.check_growth(function, count, requested=requested)
         _set_registers(change, count)

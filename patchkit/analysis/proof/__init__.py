@@ -1,0 +1,1 @@
+"""Proves two programs equal, with every operation as an uninterpreted function."""

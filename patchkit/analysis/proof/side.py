@@ -1,0 +1,146 @@
+"""Runs one of the two programs symbolically, from one decision to the next."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from patchkit.analysis.liveness import Liveness
+from patchkit.analysis.program import Program
+from patchkit.analysis.proof.terms import Term, Terms
+from patchkit.ir.meaning import ZERO, Kind, Meaning
+from patchkit.ir.target import Flow
+
+Cell = int | str
+"""A register, or the version of a kind of memory or of some other state."""
+State = dict[Cell, Term]
+WARP, CLOCK = "warp", "clock"
+
+
+class Subject(NamedTuple):
+    program: Program
+    meanings: Sequence[Meaning]
+    is_kernel: bool
+
+
+class Place(NamedTuple):
+    site: int
+    has_passed: bool = False
+    """Whether the tests of the instruction there are known to hold."""
+
+
+class Decision(NamedTuple):
+    """What ends a run. It is equal on both sides, or the proof fails."""
+
+    kind: str
+    site: int
+    term: Term
+    ways: list[Place]
+
+
+class Run(NamedTuple):
+    decision: Decision
+    effects: list[tuple[int, Term]]
+    loads: list[tuple[int, Term]]
+    shared_writes: list[tuple[int, int, Term]]
+    """The instruction, register and value of each write to a register of the whole warp."""
+
+
+class Side:
+    def __init__(self, subject: Subject, terms: Terms) -> None:
+        self.program, self.meanings, self.is_kernel = subject
+        self._terms, self.zero = terms, terms.make("zero")
+        self.makers: dict[Term, int] = {}
+        """The instruction that first gave each value."""
+        self.probes: set[int] = set()
+        """Clock reads that the other side does not count."""
+        self._liveness: Liveness | None = None
+
+    def is_exposed(self, index: int, register: int) -> bool:
+        """Whether threads on another path may need a register of the warp."""
+        self._liveness = self._liveness or Liveness(self.program, is_kernel=self.is_kernel)
+        return bool(self._liveness.held_for_others[self.program.block_of[index]] >> register & 1)
+
+    def run(self, place: Place, state: State) -> Run:
+        """Changes the state."""
+        run = Run(Decision("", 0, 0, []), [], [], [])
+        (index, has_passed), seen = place, set()
+        while index < len(self.meanings):
+            meaning = self.meanings[index]
+            if meaning.kind is Kind.UNKNOWN:
+                return run._replace(decision=Decision("unknown", index, 0, []))
+            if meaning.kind is not Kind.TRANSFER:
+                if meaning.kind is not Kind.NOTHING:
+                    self._execute(index, meaning, state, run)
+                index += 1
+            elif decision := self._decide(index, meaning, state, has_passed):
+                return run._replace(decision=decision)
+            elif index in seen:
+                return run._replace(decision=Decision("endless loop", index, 0, []))
+            else:
+                seen.add(index)
+                index = self._targets(index)[0].site
+            has_passed = False
+        return run._replace(decision=Decision("end of the code", index - 1, 0, []))
+
+    def _execute(self, index: int, meaning: Meaning, state: State, run: Run) -> None:
+        terms, (kind, operator, registers, results, spaces, tests, _) = self._terms, meaning
+        arguments = [state[register] for register in registers]
+        guard: tuple[Hashable, ...] = ()
+        if tests:
+            ((predicate, value),) = tests
+            condition = state[predicate]
+            guard = str(value), condition
+            if not self.program.traits[index].is_collective:
+                arguments = [terms.given(each, condition, value) for each in arguments]
+        if kind is Kind.COPY:
+            values = arguments
+        else:
+            context = [state[space] for space in spaces]
+            if kind is not Kind.PURE:
+                context.append(state[WARP])
+            if kind is Kind.CLOCK:
+                context.append(terms.make("probe") if index in self.probes else state[CLOCK])
+            whole = terms.make(operator, *arguments, *context, *guard * (kind is not Kind.PURE))
+            values = [whole] + [terms.make(f"part {n}", whole) for n in range(1, len(results))]
+            self.makers.setdefault(whole, index)
+            if kind is Kind.LOAD:
+                run.loads.append((index, whole))
+            elif kind is Kind.EFFECT:
+                run.effects.append((index, whole))
+                state.update(dict.fromkeys(spaces, whole))
+            elif kind is Kind.CLOCK and index not in self.probes:
+                state[CLOCK] = whole
+        shared = self.program.isa.space.shared
+        for register, new in zip(results, values, strict=False):
+            if register != ZERO:
+                if tests:
+                    new = terms.choose(condition, value, new, state[register])
+                state[register] = new
+                if shared >> register & 1:
+                    run.shared_writes.append((index, register, new))
+
+    def _targets(self, index: int) -> list[Place]:
+        return [Place(target) for target in self.program.flow.targets[index]]
+
+    def _decide(self, index: int, meaning: Meaning, state: State, passed: bool) -> Decision | None:
+        """None for a plain jump. A guard is a branch of its own, around its instruction."""
+        terms, following = self._terms, Place(index + 1)
+        if meaning.tests and not passed:
+            ways = [Place(index, True), following]
+            if len(meaning.tests) == 1:
+                ((predicate, value),) = meaning.tests
+                return Decision("branch", index, state[predicate], ways if value else ways[::-1])
+            tests = (part for p, value in meaning.tests for part in (str(value), state[p]))
+            return Decision("branch", index, terms.make("all", *tests), ways)
+        instruction, targets = self.program.instructions[index], self._targets(index)
+        flow, operation = instruction.flow, instruction.operation
+        if flow is Flow.BRANCH and meaning.operator is None and len(targets) == 1:
+            return None
+        term = terms.make(meaning.operator, *(state[register] for register in meaning.arguments))
+        self.makers.setdefault(term, index)
+        if flow is Flow.BRANCH and not targets:
+            return Decision("unknown", index, term, [])
+        if flow is Flow.BRANCH:
+            return Decision(
+                "jump", index, term, targets + [following] * (not operation.is_indirect)
+            )
+        return Decision(flow.value, index, term, targets)

@@ -1,0 +1,68 @@
+"""A static estimate of what one trip round each loop costs a warp."""
+
+from patchkit.analysis.liveness import Liveness
+from patchkit.analysis.loops import Loop, find_loops
+from patchkit.emit.report import LoopCost
+from patchkit.ir.code import address_near
+from patchkit.nvidia.control import REUSE, STAY
+from patchkit.nvidia.hazards.signals import Controls
+from patchkit.nvidia.pipes import PIPES
+from patchkit.nvidia.usage import BANKS, GENERAL, bank_of, operand_in, traits_of
+
+_READS_PER_BANK = 2
+
+
+def loop_costs(controls: Controls, *, is_kernel: bool, warps: int) -> dict[int, LoopCost]:
+    """By the input address at which each loop starts."""
+    program = controls.program
+    loops = find_loops(program.flow)
+    live = Liveness(program, is_kernel=is_kernel).before if loops else []
+    costs = {}
+    for loop in loops:
+        indexes = [index for block in loop.blocks for index in block.span]
+        cycles = _cycles(controls, indexes)
+        costs[_start(controls, loop)] = LoopCost(
+            instructions=len(indexes),
+            cycles=cycles,
+            stalls=cycles - len(indexes),
+            bank_conflicts=_bank_conflicts(controls, indexes),
+            live_registers=max((live[index] & GENERAL).bit_count() for index in indexes),
+            warps=warps,
+        )
+    return costs
+
+
+def _start(controls: Controls, loop: Loop) -> int:
+    flow, first = controls.program.flow, loop.header.span.start
+    named = (label for block in loop.blocks for label in block.instructions[-1].targets)
+    addresses = (label.address for label in named if flow.position.get(label) == first)
+    return next((a for a in addresses if a is not None), None) or address_near(
+        flow.instructions[first]
+    )
+
+
+def _cycles(controls: Controls, indexes: list[int]) -> int:
+    """Every instruction once, with its stall and its wait for a busy pipe, but no scoreboard."""
+    now, free = 0, dict[str, int]()
+    for index in indexes:
+        pipe = PIPES[controls.program.traits[index].pipe]
+        now = max(now, free.get(pipe.unit, 0))
+        free[pipe.unit] = now + pipe.issue
+        now += controls.delays[index]
+    return now
+
+
+def _bank_conflicts(controls: Controls, indexes: list[int]) -> int:
+    """Instructions that take three operands from one bank, and none of them from the cache."""
+    traits, conflicts = traits_of(controls.program), 0
+    cache: dict[tuple[int, int], int] = {}
+    for index in indexes:
+        word, fetched = controls.words[index], 0
+        for flag, slot in traits[index].slots.items():
+            if (register := operand_in(slot, word)).bit_count() == 1:
+                entry = flag, bank_of(register)
+                fetched |= register * (cache.pop(entry, 0) != register)
+                if word & flag & REUSE.mask and word & STAY.mask:
+                    cache[entry] = register
+        conflicts += any((fetched & bank).bit_count() > _READS_PER_BANK for bank in BANKS)
+    return conflicts

@@ -1,0 +1,1 @@
+"""Finds what the control words fail to protect. docs/scheduling.md lists the rules."""

@@ -1,0 +1,99 @@
+"""All the rules together, and their findings in words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from patchkit.analysis.distances import Pair
+from patchkit.analysis.flights import Collision, collisions
+from patchkit.analysis.program import Program
+from patchkit.ir.usage import positions
+from patchkit.nvidia import control
+from patchkit.nvidia.hazards.asynchronous import breaches
+from patchkit.nvidia.hazards.reuse import Kept, kept_operands
+from patchkit.nvidia.hazards.signals import Controls
+from patchkit.nvidia.hazards.spacing import SCOREBOARD, too_close
+from patchkit.nvidia.timing import LEAST, Timing
+from patchkit.nvidia.usage import SPACE, traits_of
+
+
+class Hazard(NamedTuple):
+    text: str
+    hangs_on_a_path: bool = False
+    """Whether the wait that it lacks is there, but some branch goes round it."""
+
+
+def hazards(controls: Controls, timing: Timing) -> Iterator[Hazard]:
+    program = controls.program
+    for index, problem in illegal_controls(controls):
+        yield Hazard(f"{program.name(index)}: {problem}")
+    for collision in collisions(program, controls.signals, controls.prompt):
+        yield Hazard(describe_collision(controls, collision), _is_bypassed(controls, collision))
+    for pair in too_close(controls, timing):
+        yield Hazard(describe_pair(program, pair, timing))
+    yield from (Hazard(breach.text) for breach in breaches(controls))
+    for kept in kept_operands(controls):
+        if kept.is_stale:
+            yield Hazard(describe_stale(program, kept))
+
+
+def _is_bypassed(controls: Controls, collision: Collision) -> bool:
+    between = controls.signals[collision.flight.origin + 1 : collision.site]
+    return any(signals.waits & collision.flight.released_by for signals in between)
+
+
+def illegal_controls(controls: Controls) -> Iterator[tuple[int, str]]:
+    traits = traits_of(controls.program)
+    last = dict(
+        zip(zip(controls.schedules(), traits, strict=False), range(len(traits)), strict=False)
+    )
+    for (_, own), index in last.items():
+        if own.form and (problem := control.illegal(controls.words[index], own.form.flags)):
+            yield index, problem
+
+
+def _clash(program: Program, first: int, second: int, registers: int, *, writes: bool) -> str:
+    is_read = writes and program.usages[second].reads & registers
+    kind = "read after write" if is_read else "write after " + ("write" if writes else "read")
+    return (
+        f"{kind} on {SPACE.describe(registers)}: {program.name(second)}"
+        f" follows {program.name(first)}"
+    )
+
+
+def describe_pair(program: Program, pair: Pair, timing: Timing) -> str:
+    first, second, registers, ports, distance, least, _ = pair
+    cure = f"Add {least - distance} to the stalls between them"
+    if ports[1] == LEAST:
+        return f"{program.name(first)} stalls {distance}, but needs a stall of at least {least}"
+    if ports[0] == SCOREBOARD:
+        return (
+            f"{program.name(second)} waits for the scoreboard of {program.name(first)} one cycle"
+            f" later, before it is taken. {cure}"
+        )
+    writes = not ports[1].endswith("-overwrite")
+    need = f"it needs {least}" if timing.is_known(ports) else f"only {least} is known to be safe"
+    clash = _clash(program, first, second, registers, writes=writes)
+    return f"{clash} after {distance} cycle{'s' * (distance > 1)}, but {need}. {cure}"
+
+
+def describe_collision(controls: Controls, collision: Collision) -> str:
+    flight, index, registers = collision
+    program, (_, written, read) = controls.program, controls.signals[flight.origin]
+    held = (written if flight.writes else read or written) & 0x3F
+    if program.usages[flight.origin].traits.pipe == "warpgroup":
+        cure = "No control word can wait for a warpgroup MMA: only `WARPGROUP.DEPBAR.LE gsb0` does"
+    elif held:
+        cure = f"Wait on scoreboard {next(positions(held))}"
+    else:
+        cure = f"Give that one a {'write' if flight.writes else 'read'} scoreboard, and wait on it"
+    clash = _clash(program, flight.origin, index, registers, writes=flight.writes)
+    return f"{clash}, which may still be in flight. {cure}"
+
+
+def describe_stale(program: Program, kept: Kept) -> str:
+    assert kept.writer is not None
+    writer = "itself" if kept.writer == kept.site else program.name(kept.writer)
+    return (
+        f"stale reuse of {SPACE.describe(kept.registers)}: {program.name(kept.site)} keeps it for"
+        f" {program.name(kept.end)}, but it is overwritten by {writer}. Take the .reuse off"
+    )

@@ -1,0 +1,31 @@
+"""Every rule that asks for a number of cycles between two instructions."""
+
+from collections.abc import Iterator
+
+from patchkit.analysis.distances import Pair, close_pairs
+from patchkit.nvidia.hazards.signals import Controls
+from patchkit.nvidia.timing import LEAST, Timing
+
+SCOREBOARD = "scoreboard"
+_SET_CYCLES = 2
+
+
+def too_close(controls: Controls, timing: Timing) -> Iterator[Pair]:
+    program, delays, signals = controls.program, controls.delays, controls.signals
+    yield from close_pairs(program, delays, timing)
+
+    def followed(index: int, ports: tuple[str, str], least: int) -> Iterator[Pair]:
+        ends_block = index + 1 == program.spans[program.block_of[index]].stop
+        for second in program.following(index):
+            yield Pair(index, second, 0, ports, delays[index], least, (index,) * ends_block)
+
+    for index in controls.holders():
+        _, written, read = signals[index]
+        if delays[index] < _SET_CYCLES:
+            # A scoreboard is not yet taken one cycle later, so only a DEPBAR would see it.
+            pairs = followed(index, (SCOREBOARD, SCOREBOARD), _SET_CYCLES)
+            yield from (pair for pair in pairs if controls.waits(pair.second) & (written | read))
+    for index in controls.spaced:
+        ports = program.usages[index].traits.opcode, LEAST
+        if delays[index] < timing[ports]:
+            yield from followed(index, ports, timing[ports])

@@ -1,0 +1,143 @@
+"""The control words that a scheduler is working on. What the user set is never changed."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+from patchkit.analysis.program import Program
+from patchkit.codec.bits import Bits, union
+from patchkit.emit.layout import Schedule
+from patchkit.ir.code import Code
+from patchkit.ir.instruction import Instruction
+from patchkit.ir.target import Flow
+from patchkit.nvidia import control
+from patchkit.nvidia.control import CONTROL, FULL_STALL, LONGEST_STAY, STALL, STAY, WAIT, WRITE
+from patchkit.nvidia.hazards.signals import Controls
+from patchkit.nvidia.pipes import PIPES
+from patchkit.nvidia.sass import Sass
+from patchkit.nvidia.timing import USUAL
+from patchkit.nvidia.usage import UNKNOWN, traits_of
+
+_SHORT_STALL = 2
+
+
+class Draft(Controls):
+    def __init__(
+        self, code: Code, program: Program, isa: Sass, lift_input: Callable[[], Program]
+    ) -> None:
+        super().__init__(program)
+        self.code, self.isa, self._lift_input = code, isa, lift_input
+        self.instructions, self.traits = program.instructions, traits_of(program)
+        self.fresh = [index for index, each in enumerate(self.instructions) if each.fresh]
+        self.gaps = program.flow.gaps
+        self.fillers: dict[int, list[int]] = {}
+        """NOPs in front of an instruction."""
+        self.taken = 0
+        """The scoreboards that were given out."""
+
+    @cached_property
+    def compiled(self) -> Controls:
+        """The input."""
+        return Controls(self._lift_input())
+
+    @cached_property
+    def index_of(self) -> dict[Instruction, int]:
+        return dict(zip(self.instructions, range(len(self.instructions)), strict=True))
+
+    def is_pinned(self, index: int, bits: Bits) -> bool:
+        return index == len(self.words) or bool(self.instructions[index].pinned & bits.mask)
+
+    def can_take(self, index: int, bits: Bits) -> bool:
+        """Whether a scheduler may give it a scoreboard in this field, or a wait."""
+        form = self.traits[index].form
+        flag = "no-wait" if bits is WAIT else "no-write" if bits is WRITE else "no-read"
+        return form is not None and flag not in form.flags and not self.is_pinned(index, bits)
+
+    def put(self, index: int, word: int) -> None:
+        """Take over the control bits of a word."""
+        kept = self.instructions[index].pinned | ~CONTROL
+        word = word & ~kept | self.words[index] & kept
+        if not 0 < STALL.read(word) <= LONGEST_STAY and word & STAY.mask:
+            is_set = kept & STAY.mask and not kept & STALL.mask
+            word = STALL.write(word, LONGEST_STAY) if is_set else word & ~(STAY.mask & ~kept)
+        if self.words[index] & ~word & STAY.mask:
+            word &= ~control.REUSE.mask
+        self.set(index, word)
+
+    def bare(self, index: int) -> int:
+        """Control bits that wait for nothing, with the stall that only the issue takes."""
+        traits = self.traits[index]
+        if traits.is_spaced:
+            stall = self.isa.timing[traits.opcode, USUAL]
+        else:
+            pipe, following = PIPES[traits.pipe], PIPES[self.traits[index + 1].pipe]
+            stall = pipe.issue if following.unit == pipe.unit else 1
+        return stalling(control.IDLE, stall)
+
+    def wait(self, index: int, scoreboards: int) -> bool:
+        """Have an instruction wait. False if the user forbade it."""
+        if index == len(self.words):
+            return False
+        if self.signals[index].waits & scoreboards == scoreboards:
+            return True
+        if self.can_take(index, WAIT):
+            self.set(index, self.words[index] | WAIT.place(scoreboards))
+        elif self.is_pinned(index, WAIT) and self.program.usages[index] is not UNKNOWN:
+            return False
+        else:
+            self._fill(index, _SHORT_STALL, scoreboards)
+        return True
+
+    def waits(self, index: int) -> int:
+        return super().waits(index) | WAIT.read(union(self.fillers.get(index, ())))
+
+    def hold(self, index: int, bits: Bits, scoreboard: int) -> None:
+        self.set(index, bits.write(self.words[index], scoreboard))
+        self.taken |= 1 << scoreboard
+
+    def lengthen(self, index: int, cycles: int) -> int:
+        """Add to a stall. Returns the cycles that did not fit."""
+        word = self.words[index]
+        if self.is_pinned(index, STALL) or not (stall := STALL.read(word)):
+            return cycles
+        is_new = self.instructions[index].fresh
+        wanted = min(stall + cycles, FULL_STALL)
+        self.put(index, stalling(word, wanted) if is_new else STALL.write(word, wanted))
+        return cycles - (STALL.read(self.words[index]) - stall)
+
+    def fill_behind(self, index: int, cycles: int) -> None:
+        """Add NOPs as close behind an instruction as they may stand, or else in front of it."""
+        while index and (
+            self.traits[index].flow is not Flow.NEXT
+            or self.instructions[index] in self.code.inseparable
+            or index + 1 == len(self.words)
+        ):
+            index -= 1
+        for rest in range(cycles, 0, -FULL_STALL):
+            self._fill(index + 1, min(rest, FULL_STALL))
+
+    def _fill(self, index: int, stall: int, waits: int = 0) -> None:
+        nop = self.isa.parse("NOP").word & ~CONTROL
+        self.fillers.setdefault(index, []).append(
+            nop | stalling(control.IDLE, stall) | WAIT.place(waits)
+        )
+        if waits:
+            self.spelt[index] = self.signals[index]._replace(
+                waits=self.signals[index].waits | waits
+            )
+            self.set(index, self.words[index])
+        else:
+            self.delays[index - 1] += stall
+
+    def schedule(self) -> Schedule:
+        pairs = zip(self.instructions, self.words, strict=True)
+        return Schedule(
+            {instruction: word for instruction, word in pairs if word != instruction.word},
+            {self.instructions[index]: words for index, words in self.fillers.items()},
+        )
+
+
+def stalling(word: int, stall: int) -> int:
+    """As the compiler does, a warp that has to wait lets the others go first."""
+    if stall > _SHORT_STALL:
+        word &= ~(STAY.mask | control.REUSE.mask)
+    return STALL.write(word, stall if stall <= FULL_STALL else 0)

@@ -1,0 +1,66 @@
+"""The least distances of one chip, from formats/sass/timing/."""
+
+from functools import cache
+
+from patchkit.data import FORMATS
+from patchkit.ir.usage import Port
+from patchkit.memo import Memo
+from patchkit.nvidia.control import FULL_STALL
+from patchkit.nvidia.pipes import PIPES, WORST, WORST_READ
+
+FOLDER = FORMATS / "sass" / "timing"
+LEAST, USUAL = "least-stall", "usual-stall"
+"""These stand for the second port in the figures of an opcode's own stall."""
+
+
+def worst(source: Port, target: Port) -> int:
+    """What a pair with no figure gets."""
+    if not source or not target or source.endswith(".B"):
+        return 0
+    if target in (LEAST, USUAL):
+        return FULL_STALL
+    name, _, file = source.partition(".")
+    if target.endswith("-overwrite"):
+        return WORST_READ[name]
+    return WORST.get(file) or PIPES.get(name, PIPES["mma"]).worst
+
+
+def canonical(source: Port, target: Port) -> tuple[Port, Port]:
+    """The pair of ports under which a figure is listed."""
+    name, _, file = source.partition(".")
+    pipe, _, operand = target.partition(".")
+    if pipe in PIPES and PIPES[pipe].variants and operand != name:
+        # Only a tensor operation of the same kind takes an accumulator by the short way.
+        return source, f"{pipe}.{operand if operand.endswith('P') else 'R'}"
+    if name in PIPES and target and not operand:
+        return f"{PIPES[name].family}.{file.rstrip('01')}", target
+    return source, target
+
+
+class Timing(Memo[tuple[Port, Port], int]):
+    """Cycles by pair of ports."""
+
+    __slots__ = ("_blocks", "_rows")
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(self._figure)
+        blocks = (block.partition("]\n") for block in text.split("\n[")[1:])
+        self._blocks = {source: lines for source, _, lines in blocks}
+        self._rows = Memo(self._row)
+
+    def _row(self, source: Port) -> dict[Port, int]:
+        lines = map(str.split, self._blocks.get(source, "").splitlines())
+        return {line[0]: int(line[1]) for line in lines if line}
+
+    def is_known(self, ports: tuple[Port, Port]) -> bool:
+        source, target = canonical(*ports)
+        return target in self._rows[source]
+
+    def _figure(self, ports: tuple[Port, Port]) -> int:
+        source, target = canonical(*ports)
+        return self._rows[source].get(target) or worst(*ports)
+
+
+@cache
+def timing(chip: str) -> Timing:
+    return Timing((FOLDER / f"{chip}.txt").read_text("ascii"))

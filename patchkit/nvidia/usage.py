@@ -1,0 +1,230 @@
+"""Turns SASS words into register masks and ports, with one plan for all words of a shape."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple, cast
+
+from patchkit.analysis.program import Program
+from patchkit.codec.form import Form
+from patchkit.codec.pieces import Choice, Field, leaves
+from patchkit.data import catalogue
+from patchkit.ir.operands import Register
+from patchkit.ir.target import Flow
+from patchkit.ir.usage import Port, RegisterSpace, Traits, Usage
+from patchkit.memo import Memo
+from patchkit.nvidia.control import REUSE
+from patchkit.nvidia.operation import PREDICATE_MOVES, RAW, SassOperation, use_of
+from patchkit.nvidia.pipes import PIPES, WORST, WORST_READ, Pipe, pipe_of
+
+# Predicates come first, since small masks are quicker to test.
+SPACE = RegisterSpace({"P": 7, "UP": 7, "R": 255, "UR": 80, "B": 16}, shared=("UP", "UR", "B"))
+GENERAL = SPACE.files["R"]
+BANKS = [sum(SPACE.bits[r] for r in SPACE.members(GENERAL)[odd::2]) for odd in (0, 1)]
+UNTIMED = ""
+"""The port of convergence barriers, which hardware keeps track of by itself."""
+_GUARD, _INVERTED, _ADDEND = 12, 1 << 15, 64
+_LONGEST = max(pipe.worst for pipe in PIPES.values())
+_COLLECTIVE = catalogue("sass/opcodes")["meaning"]["collective"]
+_UNVARYING = ("ROW", "COL", "SAT")
+_EVERYTHING = [(mask, f"raw.{file}") for file, mask in SPACE.files.items() if file != "B"]
+
+
+class _Slot(NamedTuple):
+    shift: int
+    ones: int
+    masks: dict[int, int]
+    """By the bits of the field."""
+    port: Port
+
+
+@dataclasses.dataclass(eq=False, slots=True)
+class SassTraits(Traits):
+    form: Form | None = None
+    is_spaced: bool = False
+    slots: dict[int, _Slot] = dataclasses.field(default_factory=dict)
+    """The operand that each reuse flag keeps, by the flag's bit."""
+
+
+def traits_of(program: Program) -> list[SassTraits]:
+    return cast(list[SassTraits], program.traits)
+
+
+def bank_of(registers: int) -> int:
+    """All the registers of the banks that these are in. Even and odd ones have a bank each."""
+    return sum(bank for bank in BANKS if bank & registers)
+
+
+def operand_in(slot: _Slot, word: int) -> int:
+    return slot.masks[word >> slot.shift & slot.ones]
+
+
+_RAW_TRAITS = SassTraits(RAW, Flow.NEXT, "other", "late", _LONGEST, max(WORST_READ.values()))
+UNKNOWN = Usage(
+    _RAW_TRAITS,
+    0,
+    SPACE.everything,
+    SPACE.everything,
+    _EVERYTHING,
+    _EVERYTHING,
+)
+UNKNOWN.kills = 0
+OUTSIDE = Usage(
+    SassTraits("outside", Flow.EXIT, "other", "outside"),
+    0,
+    SPACE.everything,
+    SPACE.everything,
+    [(mask, port.replace("raw", "outside")) for mask, port in _EVERYTHING],
+    [],
+)
+"""Stands for the code in other sections, which a call or a return may lead to."""
+OUTSIDE.traits.write_ports = UNTIMED, UNTIMED  # a write never has to wait longer than a read
+
+
+class _Plan(NamedTuple):
+    traits: Traits
+    guard: _Slot
+    inputs: list[_Slot]
+    outputs: list[_Slot]
+
+
+@cache
+def _slot(field: Field, port: Port, count: int, first: int = 0) -> _Slot:
+    """For `count` registers from `first` above the one that the field names."""
+    assert field.file
+    bit, shift = SPACE.bits[Register.of(field.kind, 0)], min(field.bits.positions)
+    group, existing = bit * ((1 << count) - 1) << first, bit * ((1 << field.file.size) - 1)
+    masks: Memo[int, int] = Memo(lambda bits: group << field.value(bits << shift) & existing)
+    return _Slot(shift, field.bits.mask >> shift, masks, UNTIMED if field.kind == "B" else port)
+
+
+class Usages:
+    def __init__(self, find: Callable[[int], Form | None], chip: str) -> None:
+        self._find, self._chip = find, chip
+        self._plans: dict[int, _Plan] = {}
+        self._traits: dict[tuple[Form, str, tuple[int, ...]], Traits] = {}
+
+    def of(self, body: int) -> Usage:
+        form = self._find(body)
+        if not form:
+            return UNKNOWN
+        shape = body & form.shape
+        if not (plan := self._plans.get(shape)):
+            plan = self._plans[shape] = self._plan(form, body)
+        traits, (shift, ones, masks, port), input_slots, output_slots = plan
+        reads = guard = masks[body >> shift & ones]
+        writes, inputs, outputs = 0, [(guard, port)] if guard else [], []
+        for shift, ones, masks, port in input_slots:
+            if mask := masks[body >> shift & ones]:
+                reads |= mask
+                inputs.append((mask, port))
+        for shift, ones, masks, port in output_slots:
+            if mask := masks[body >> shift & ones]:
+                writes |= mask
+                outputs.append((mask, port))
+        if body & _INVERTED:
+            if not guard:  # @!PT never runs
+                return Usage(traits, 0, 0, 0, [], [])
+            guard = -guard
+        usage = Usage(traits, guard, reads, writes, inputs, outputs)
+        return _with_predicates(usage, form, body) if traits.opcode in PREDICATE_MOVES else usage
+
+    def _plan(self, form: Form, body: int) -> _Plan:
+        operation = SassOperation(form, body)
+        modifiers = operation.modifiers
+        pipe = pipe_of(form.mnemonic, modifiers)
+        name, source = pipe.port or pipe.name, pipe.source or pipe.name
+        if pipe.variants:
+            source = "_".join([form.mnemonic, *(m for m in modifiers if m not in _UNVARYING)])
+        # Vector pipes of one stage take a uniform register at the same time.
+        uniform = "plain" if pipe.family in ("plain", "half") else name
+        if pipe.name == "other" and _is_uniform(form):
+            uniform = form.mnemonic
+        elif "cx[" in operation.spelling:
+            uniform = "uldc"
+        is_fixed = pipe.is_fixed(self._chip)
+        guard, reach = _Slot(0, 0, {0: 0}, UNTIMED), 0
+        inputs: list[_Slot] = []
+        outputs: list[_Slot] = []
+        for field in form.register_fields:
+            letter, width = use_of(field, body)
+            file, place = field.kind, field.bits.positions[0]
+            is_addend = file == "R" and place == _ADDEND
+            if place == _GUARD:
+                guard = _slot(field, f"guard.{file}", 1)
+            elif letter in "rx" and is_addend and pipe.halves:
+                inputs += (_slot(field, f"{name}.C{half}", 1, half) for half in range(width))
+            elif letter in "rx" and is_addend and pipe.variants:
+                inputs.append(_slot(field, f"{name}.{source}", width))
+            elif letter in "rx":
+                inputs.append(_slot(field, f"{uniform if file[0] == 'U' else name}.{file}", width))
+            if letter in "wx" and file == "R" and pipe.halves:
+                outputs += (_slot(field, f"{source}.R{half}", 1, half) for half in range(width))
+            elif letter in "wx":
+                outputs.append(_slot(field, f"{source}.{file}" * is_fixed, width))
+            if letter in "wx" and is_fixed and file != "B":
+                reach = max(reach, WORST.get(file, pipe.worst))
+        if form.mnemonic in PREDICATE_MOVES:
+            reach = WORST["P"]
+        return _Plan(self._traits_of(form, body, pipe, reach), guard, inputs, outputs)
+
+    def _traits_of(self, form: Form, body: int, pipe: Pipe, reach: int) -> Traits:
+        widths = tuple(field.use(body)[1] for field in form.register_fields)
+        key = form, pipe.name, widths
+        if key not in self._traits:
+            reads_uniform_late = _is_uniform(form) and not pipe.prompt
+            is_late = pipe.is_late(self._chip)
+            self._traits[key] = SassTraits(
+                form.mnemonic,
+                SassOperation(form, body).flow,
+                pipe.name,
+                pipe.family,
+                reach,
+                WORST_READ[pipe.family],
+                late_reads=(GENERAL | SPACE.files["UR"] * reads_uniform_late) * is_late,
+                late_writes=(SPACE.everything & ~SPACE.files["B"]) * is_late,
+                queue=pipe.queue,
+                read_queue=pipe.read_queue or pipe.queue,
+                follows=frozenset({pipe.queue, pipe.read_queue} - {""}),
+                drains=pipe.drains,
+                chains=pipe.chains,
+                is_collective=form.mnemonic in _COLLECTIVE or pipe.name == "warpgroup",
+                form=form,
+                is_spaced=pipe.spaced,
+                slots=_reuse_slots(form, body),
+            )
+        return self._traits[key]
+
+
+def _reuse_slots(form: Form, body: int) -> dict[int, _Slot]:
+    """The text puts each flag behind the register that it keeps."""
+    slots, register = {}, None
+    for piece in leaves(form.pieces):
+        if isinstance(piece, Field) and piece.kind == "R":
+            register = piece
+        elif register and isinstance(piece, Choice) and ".reuse" in piece.texts:
+            slots[piece.bits.mask & REUSE.mask] = _slot(register, "", register.use(body)[1])
+    return slots
+
+
+def _is_uniform(form: Form) -> bool:
+    """Whether it runs once for a warp, which its guard shows."""
+    return any(f.kind == "UP" and f.bits.positions[0] == _GUARD for f in form.register_fields)
+
+
+def _with_predicates(usage: Usage, form: Form, body: int) -> Usage:
+    """Add the predicates that an operation moves as one operand."""
+    file = PREDICATE_MOVES[form.mnemonic][0]
+    port = f"{usage.traits.pipe}.{file}"
+    reads, writes = (
+        sum(SPACE.bits[register] for register in registers if register.file == file)
+        for registers in SassOperation(form, body).effects
+    )
+    return Usage(
+        usage.traits,
+        usage.guard,
+        usage.reads | reads,
+        usage.writes | writes,
+        [*usage.inputs, (reads & ~abs(usage.guard), port)],
+        [*usage.outputs, (writes, port)],
+    )

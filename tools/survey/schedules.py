@@ -1,0 +1,99 @@
+"""Control words and proofs, over whole cubins."""
+
+import tempfile
+from pathlib import Path
+from random import Random
+
+import patchkit
+from patchkit.inspection.checks import findings
+from patchkit.inspection.equivalence import inequalities
+from patchkit.nvidia.hazards.signals import Controls
+from patchkit.nvidia.routine import CubinRoutine
+from patchkit.nvidia.schedule.draft import Draft
+from patchkit.nvidia.schedule.repair import repair
+from tools.survey.edits import EDITS
+from tools.survey.tally import Tally
+from tools.vendor import run
+
+_LARGEST_KERNEL = 8000
+
+
+def _is_tensor(routine: CubinRoutine) -> bool:
+    return any(traits.opcode.endswith("MMA") for traits in set(routine.program().traits))
+
+
+def untouched(path: Path) -> Tally:
+    """What `verify` finds in vendor code, and what repair would change in it."""
+    binary, tally = patchkit.load(path), Tally()
+    problems, notes = findings(binary)
+    for kind, lines in (("FINDINGS", problems), ("notes", notes)):
+        for line in lines:
+            tally.add(kind, 1, f"{path.name} ...{line[-260:]}")
+    for routine in binary.routines:
+        program = routine.program()
+        tally.add("instructions", len(program.instructions))
+        tally.add(f"instructions for {routine.isa.chip}", len(program.instructions))
+        tally.add("instructions in tensor kernels", len(program.instructions) * _is_tensor(routine))
+        repair(draft := Draft(routine.code, program, routine.isa, routine.program))
+        if any(draft.schedule()):
+            tally.add("CHANGED by repair", 1, f"{path.name} {routine.function.section.index}")
+    return tally
+
+
+def _stalls(routine: CubinRoutine) -> int:
+    """Of the code that can run, which leaves out the padding."""
+    program = routine.program()
+    delays = Controls(program).delays
+    return sum(delays[i] for b in program.order if b != program.outside for i in program.spans[b])
+
+
+def regenerated(path: Path) -> Tally:
+    binary, tally = patchkit.load(path), Tally()
+    try:
+        result = patchkit.load(binary.to_bytes(schedule="full"))
+    except patchkit.PatchkitError as error:
+        tally.add("REFUSED", 1, f"{path.name} ...{str(error)[-260:]}")
+        return tally
+    for problem in findings(result)[0]:
+        tally.add("FINDINGS", 1, f"{path.name} ...{problem[-260:]}")
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(result.cubin.image.data)
+        listing = run("nvdisasm", "-c", "-ndf", file.name, check=False)
+    if listing.returncode or "INVALID" in listing.stdout or "???" in listing.stdout:
+        tally.add("REJECTED by nvdisasm", 1, f"{path.name} {listing.stderr[:200]}")
+    for old, new in zip(binary.routines, result.routines, strict=True):
+        tally.add("kernels")
+        for group in (old.isa.chip, *[f"{old.isa.chip} tensor"] * _is_tensor(old)):
+            tally.add(f"{group}: stall cycles, vendor", _stalls(old))
+            tally.add(f"{group}: stall cycles, ours", _stalls(new))
+    return tally
+
+
+def proved(path: Path) -> Tally:
+    """Each edit that keeps the meaning, on one kernel of a cubin."""
+    data, random, tally = path.read_bytes(), Random(path.name), Tally()
+    original = patchkit.load(data)
+    names = [k.name for k in original.kernels if len(k.instructions) < _LARGEST_KERNEL]
+    for name in random.sample(names, min(1, len(names))):
+        for title, (edit, schedule) in EDITS.items():
+            kernel = patchkit.load(data).kernel(name)
+            where = f"{path.name} {kernel.binary.routines_of([kernel])[0].function.section.index}"
+            try:
+                edit(kernel, random)
+                patched, report = kernel.binary.build(schedule=schedule, only=[kernel])
+            except patchkit.PatchkitError as error:
+                tally.add(f"{title}: refused", 1, f"{where} ...{str(error)[-260:]}")
+                continue
+            if report.changed:
+                result = patchkit.load(patched)
+                problems = [
+                    *findings(result, result.select(name))[0],
+                    *inequalities(original, result),
+                ]
+                verdict = "NOT PROVED" if problems else "proved"
+                tally.add(
+                    f"{title}: {verdict}",
+                    1,
+                    (problems and f"{where} ...{problems[0][-260:]}") or None,
+                )
+    return tally

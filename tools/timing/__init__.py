@@ -1,0 +1,1 @@
+"""Derives formats/sass/timing/. docs/timing.md describes the method."""

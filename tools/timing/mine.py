@@ -1,0 +1,51 @@
+"""Counts how far apart the compiler keeps each pair of ports."""
+
+import math
+import random
+from collections import Counter
+
+import patchkit
+from patchkit.analysis.distances import close_pairs
+from patchkit.analysis.program import Program
+from patchkit.ir.usage import Port
+from patchkit.nvidia.hazards.signals import Controls
+from patchkit.nvidia.pipes import PIPES
+from patchkit.nvidia.timing import LEAST, Timing, canonical
+from patchkit.nvidia.usage import UNKNOWN
+
+Sightings = Counter[tuple[Port, Port, int]]
+_WORST = Timing()
+
+
+def mine(cubin: bytes, most_instructions: float = math.inf) -> Sightings:
+    routines, sightings = list(patchkit.load(cubin).routines), Sightings()
+    random.Random(0).shuffle(routines)
+    for routine in routines:
+        program = routine.program()
+        _count(program, sightings)
+        if (most_instructions := most_instructions - len(program.instructions)) < 0:
+            break
+    return sightings
+
+
+def _count(program: Program, sightings: Sightings) -> None:
+    usages, delays = program.usages, Controls(program).delays
+    for first, second, registers, ports, distance, _, path in close_pairs(program, delays, _WORST):
+        # A taken branch adds cycles that no stall shows, and the compiler may know that two guards
+        # never hold together. Either would make a pair look closer than it may be.
+        is_straight = second > first and all(
+            program.following(last)[0] == last + 1 < second + 1 for last in path
+        )
+        guards = {usages[first].guard, usages[second].guard} - {0}
+        is_sure = len(guards) < 2 or "." not in ports[1]  # it keeps writes in order either way
+        if is_sure and (is_straight or usages[second] is program.isa.outside):
+            between = usages[first + 1 : second] if is_straight else []
+            opposite = -usages[first].guard or None
+            between = [usage for usage in between if usage.guard != opposite]
+            is_raw = UNKNOWN in (usages[first], usages[second])
+            if not is_raw and not any(usage.writes & registers for usage in between):
+                sightings[*canonical(*ports), distance] += 1
+    for block in program.order[: -1 if program.outside in program.order else None]:
+        for index in program.spans[block]:
+            if PIPES[(traits := usages[index].traits).pipe].spaced and usages[index] is not UNKNOWN:
+                sightings[traits.opcode, LEAST, delays[index]] += 1
