@@ -1,8 +1,5 @@
 """The ways in which patchkit refuses."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 
 class PatchkitError(Exception):
     """Base of every refusal. The message is meant for the user as it stands."""
@@ -24,11 +21,17 @@ class Skip(PatchkitError):  # noqa: N818 (it is not always an error)
     """A recipe does not fit a kernel. `apply` then leaves that kernel as it is, and says why."""
 
 
-@contextmanager
-def context(where: object) -> Iterator[None]:
+class context:  # noqa: N801 (it is used like the context managers of contextlib)
     """Put `where` in front of the message of any refusal that passes through."""
-    try:
-        yield
-    except PatchkitError as error:
-        error.args = (f"{where}: {error}",)
-        raise
+
+    __slots__ = ("_where",)
+
+    def __init__(self, where: object) -> None:
+        self._where = where
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PatchkitError):
+            error.args = (f"{self._where}: {error}",)

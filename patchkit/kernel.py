@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from patchkit.analysis.flow import Block, ControlFlow
 from patchkit.analysis.loops import Loop, find_loops
-from patchkit.asm.snippet import Names, assemble_snippet
+from patchkit.asm.snippet import Snippets
 from patchkit.asm.syntax import Statement
 from patchkit.emit.report import printable
 from patchkit.errors import EditError, Skip, context
@@ -48,7 +48,6 @@ class Kernel:
     def __init__(self, binary: Binary, routine: Routine) -> None:
         self.binary, self.routine = binary, routine
         self.name = routine.name
-        self._names = Names(routine.pick_registers)
         self._flow: tuple[int, ControlFlow] | None = None
         self._loops: tuple[ControlFlow, list[Loop]] | None = None
         self._live: tuple[int, dict[Instruction, int]] | None = None
@@ -131,34 +130,34 @@ class Kernel:
 
     def insert_before(self, site: Instruction, text: str) -> list[Instruction]:
         """The new code runs on every path into `site`."""
-        with self._editing(site) as code:
+        with self._editing(site):
             nodes = self._assemble(text, site)
-            code.insert_before(site, nodes)
+            self.routine.code.insert_before(site, nodes)
         return _instructions(nodes)
 
     def insert_after(self, site: Instruction, text: str) -> list[Instruction]:
         """The new code runs when control goes on from `site`, or returns to it from a call."""
-        with self._editing(site) as code:
+        with self._editing(site):
             nodes = self._assemble(text, site)
-            code.insert_after(site, nodes)
+            self.routine.code.insert_after(site, nodes)
         return _instructions(nodes)
 
     def replace(self, site: Instruction, text: str) -> list[Instruction]:
         """The first new instruction with its opcode takes over what the file records of `site`."""
-        with self._editing(site) as code:
+        with self._editing(site):
             nodes = self._assemble(text, site)
             inherit(site, _instructions(nodes))
-            code.insert_after(code.remove(site), nodes)
+            self.routine.code.insert_after(self.routine.code.remove(site), nodes)
         return _instructions(nodes)
 
     def remove(self, site: Instruction) -> None:
-        with self._editing(site) as code:
-            code.remove(site)
+        with self._editing(site):
+            self.routine.code.remove(site)
 
     def move_before(self, site: Instruction, other: Instruction) -> None:
         """Branches to `site` still arrive at its old place; those to `other` now run it first."""
-        with self._editing(site) as code:
-            code.move_before(site, other)
+        with self._editing(site):
+            self.routine.code.move_before(site, other)
 
     def replace_body(self, text: str) -> list[Instruction]:
         """Replace all the code. The text has to end the kernel itself, with EXIT."""
@@ -172,21 +171,28 @@ class Kernel:
             self.remove(instruction)
         return new
 
-    @contextmanager
-    def _editing(self, site: Instruction) -> Iterator[Code]:
-        code = self.routine.code
-        address = getattr(site, "address", None)
-        with context(printable(self.name) + ("" if address is None else f" at {address:#x}")):
-            code.member(site)
-            yield code
+    @cached_property
+    def _snippets(self) -> Snippets:
+        return Snippets(self.routine.isa, self.routine.code, self.routine.pick_registers)
+
+    def _editing(self, site: Instruction) -> context:
+        return context(_Where(self.name, site))
 
     def _assemble(self, text: str, site: Instruction) -> list[Node]:
         routine = self.routine
+        routine.code.member(site)
+        return self._snippets.assemble(
+            text, lambda statement: routine.complete(statement, lambda: address_near(site))
+        )
 
-        def complete(statement: Statement) -> list[Statement]:
-            return routine.complete(statement, lambda: address_near(site))
 
-        return assemble_snippet(text, routine.isa, routine.code, self._names, complete)
+class _Where(NamedTuple):
+    kernel: str
+    site: object
+
+    def __str__(self) -> str:
+        address = getattr(self.site, "address", None)
+        return printable(self.kernel) + ("" if address is None else f" at {address:#x}")
 
 
 def _instructions(nodes: list[Node]) -> list[Instruction]:

@@ -31,8 +31,17 @@ LIBRARIES = {
         "nvidia-curand==10.4.5.76",
     ],
     "cublas": ["nvidia-cublas==13.11.0.59"],
+    "cufft": ["nvidia-cufft==12.5.0.65"],
+    "cusolver": ["nvidia-cusolver==12.4.2.4"],
+    "cusparse": ["nvidia-cusparse==12.9.8.2"],
+    "npp": ["nvidia-npp==13.2.0.93"],
 }
-_PLATFORMS = ["manylinux1_x86_64", "manylinux2014_x86_64", "manylinux_2_27_x86_64"]
+_PLATFORMS = [
+    "manylinux1_x86_64",
+    "manylinux2014_x86_64",
+    "manylinux_2_24_x86_64",
+    "manylinux_2_27_x86_64",
+]
 _OLDEST = 75
 _FATBIN = re.compile(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)))
 _ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")

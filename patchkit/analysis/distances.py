@@ -28,28 +28,24 @@ def close_pairs(program: Program, delays: Sequence[int], figures: Figures) -> It
     for block in program.order:
         span = program.spans[block]
         stop = span.stop
+        # Almost all the time goes here, so this only rules pairs out. `_search` decides the rest.
         for first in span:
-            usage, distance = usages[first], delays[first]
-            reach = usage.traits.reach
-            second = first + 1
-            # Almost all time is spent here, so the common case has a loop of its own. It only
-            # rules out pairs; `_search` decides on the rest.
-            if distance < usage.traits.read_reach and (
-                second == stop or distance > 1 or usages[second].writes & usage.reads
-                or usage.traits.read_reach > 2
-            ):  # fmt: skip
-                yield from _search(program, delays, figures, block, first)
-                continue
-            watched = usage.writes
-            while distance < reach:
-                if second == stop or (
-                    touches[second] & watched
-                    and _is_close(usage, usages[second], distance, figures)
-                ):
-                    yield from _search(program, delays, figures, block, first)
-                    break
+            usage, distance, second = usages[first], delays[first], first + 1
+            reach, watched = usage.reach, usage.writes
+            is_suspect = distance < (read_reach := usage.traits.read_reach) and (
+                read_reach > distance + 1 or second == stop or usages[second].writes & usage.reads
+            )
+            while distance < reach and not is_suspect:
+                if second == stop:
+                    is_suspect = True
+                elif touches[second] & watched:
+                    is_suspect = _is_close(usage, usages[second], distance, figures)
+                    if not watched & ~usages[second].kills:
+                        break
                 distance += delays[second]
                 second += 1
+            if is_suspect:
+                yield from _search(program, delays, figures, block, first)
 
 
 def _is_close(usage: Usage, later: Usage, distance: int, figures: Figures) -> bool:
@@ -69,7 +65,7 @@ def _search(
     """Follow every path from an instruction for as long as its timing matters."""
     usages, usage = program.usages, program.usages[first]
     traits = usage.traits
-    reach, read_reach = max(traits.reach, traits.read_reach), traits.read_reach
+    reach, read_reach = max(usage.reach, traits.read_reach), traits.read_reach
     seen = set()
     work: list[tuple[int, int, int, int, int, tuple[int, ...]]]
     work = [(block, first + 1, delays[first], usage.writes, usage.guard, ())]

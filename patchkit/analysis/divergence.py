@@ -11,8 +11,8 @@ def divergent_regions(program: Program) -> Iterator[tuple[set[int], set[int]]]:
     """For each branch that may part the threads: the blocks until they meet, and where they do."""
     blocks, number = program.flow.blocks, program.number
     meeting = _post_dominators(program)
-    for block in program.order:
-        if block == program.outside or blocks[block].flow is not Flow.BRANCH:
+    for block in program.blocks:
+        if blocks[block].flow is not Flow.BRANCH:
             continue
         asked = program.usages[program.spans[block][-1]].reads & ~program.isa.space.shared
         if len(blocks[block].successors) < 2 or not asked:

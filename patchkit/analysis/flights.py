@@ -11,7 +11,9 @@ from operator import or_
 from typing import NamedTuple
 
 from patchkit.analysis.program import Program
+from patchkit.ir.target import Flow
 from patchkit.ir.usage import Usage
+from patchkit.memo import Memo
 
 COUNTERS = 8
 """In a set of waits, bit `COUNTERS * n + counter` is the wait that leaves n operations."""
@@ -66,15 +68,24 @@ class Flights:
         prompt: frozenset[str] = frozenset(),
         *,
         origins: bool = True,
+        closed: bool = False,
     ) -> None:
-        """The operations of the `prompt` pipes are left out."""
+        """The `prompt` pipes are left out. If `closed`, calls and returns use every register."""
+        self._usages = program.usages
+        if closed:
+            crossing = (Flow.CALL, Flow.RETURN)
+            ends = {block.span[-1] for block in program.flow.blocks if block.flow in crossing}
+            outside = program.isa.outside
+            self._usages = [outside if i in ends else own for i, own in enumerate(program.usages)]
         self._program, self._signals, self._origins = program, signals, origins
         self._prompt = prompt
         self._counts = 0
+        """The waits that leave some operations, up to the deepest that the code has."""
         for waits in {signal.waits for signal in set(signals)}:
             for level in range(waits.bit_length() // COUNTERS + 1):
                 counters = waits >> COUNTERS * level & DRAINS
                 self._counts |= sum(counters << COUNTERS * n for n in range(1, level + 1))
+        self._behind = Memo(self._followed)
         self._found: dict[int, list[Collision]] = {}
         self.entering: dict[int, State] = {block: {} for block in program.order}
         self._solve()
@@ -110,7 +121,7 @@ class Flights:
 
     def walk(self, block: int, watcher: Watcher | None = None) -> State:
         """`watcher` sees what is in flight as each instruction issues, before it waits."""
-        usages, signals = self._program.usages, self._signals
+        usages, signals = self._usages, self._signals
         found = self._found[block] = []
         state = dict(self.entering[block])
         releases, results, guarded = _summary(state)
@@ -125,37 +136,49 @@ class Flights:
             if usage.touches & results or usage.writes & guarded:
                 state = _collide(state, index, usage, found)
                 releases, results, guarded = _summary(state)
-            if usage.traits.late_writes and usage.traits.pipe not in self._prompt:
+            traits = usage.traits
+            if traits.late_writes and traits.pipe not in self._prompt:
                 state = self._issue(state, index, usage, written, read)
-                releases, results, guarded = _summary(state)
+                releases |= written | read | self._counts
+                results |= usage.writes & traits.late_writes
+                guarded |= usage.reads & traits.late_reads | abs(usage.guard)
         return state
 
-    def _issue(self, state: State, index: int, usage: Usage, written: int, read: int) -> State:
-        traits = usage.traits
-        if traits.drains and not usage.guard:
+    def _issue(self, earlier: State, index: int, usage: Usage, written: int, read: int) -> State:
+        traits, guard = usage.traits, usage.guard
+        state = dict(earlier)
+        if traits.drains and not guard:
             state = {f: mask for f, mask in state.items() if f.queue != traits.drains}
-        if written | read and traits.follows:
-            state, earlier = {}, state
-            for flight, registers in earlier.items():
-                if flight.queue in traits.follows:
-                    counters = written if flight.writes else written | read
-                    waits = flight.released_by
-                    waits |= counters | (waits & counters * _LEVELS) << COUNTERS & self._counts
-                    if waits != flight.released_by:
-                        flight = Flight(waits, *flight[1:])
+        elif written | read and traits.follows:
+            moved = [
+                (later, state.pop(flight))
+                for flight in earlier
+                if flight[1] in traits.follows
+                and (later := self._behind[flight, written, read]) != flight
+            ]
+            for flight, registers in moved:
                 state[flight] = state.get(flight, 0) | registers
-        else:
-            state = dict(state)
         origin = index if self._origins else _ANYWHERE
-        if results := usage.writes & traits.late_writes:
-            flight = Flight(written, traits.queue, usage.guard, True, origin)
+        if results := usage.writes & traits.late_writes & ~traits.early_writes:
+            flight = _flights[written, traits.queue, guard, True, origin]
+            state[flight] = state.get(flight, 0) | results
+        if results := usage.writes & traits.early_writes:
+            flight = _flights[written | read, traits.queue, guard, True, origin]
             state[flight] = state.get(flight, 0) | results
         if operands := usage.reads & traits.late_reads:
-            flight = Flight(written | read, traits.read_queue, usage.guard, False, origin)
+            flight = _flights[written | read, traits.read_queue, guard, False, origin]
             state[flight] = state.get(flight, 0) | operands
         return state
 
+    def _followed(self, step: tuple[Flight, int, int]) -> Flight:
+        """A flight, once a later operation of its queue holds these counters."""
+        flight, written, read = step
+        counters, waits = written if flight.writes else written | read, flight.released_by
+        deeper = (waits & counters * _LEVELS) << COUNTERS & self._counts
+        return _flights[waits | counters | deeper, *flight[1:]]
 
+
+_flights: Memo[tuple[int, str, int, bool, int], Flight] = Memo(Flight._make)
 _LEVELS = sum(1 << COUNTERS * level for level in range(64))
 
 

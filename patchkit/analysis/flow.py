@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from patchkit.ir.code import Code
-from patchkit.ir.instruction import Gap, Instruction, Label, Node
+from patchkit.ir.instruction import Gap, Instruction, Label
 from patchkit.ir.target import Flow
 
 
@@ -34,15 +34,9 @@ class ControlFlow:
     """A snapshot of the graph: later edits do not change it."""
 
     def __init__(self, code: Code) -> None:
-        self.instructions: list[Instruction] = []
-        self.position: dict[Node, int] = {}
+        instructions, self.position = code.flatten()
         """For each label, the index of the instruction behind it."""
-        instructions = self.instructions
-        for node in code:
-            if isinstance(node, Instruction):
-                instructions.append(node)
-            else:
-                self.position[node] = len(instructions)
+        self.instructions = instructions
         self.gaps = [index for label, index in self.position.items() if isinstance(label, Gap)]
         """The instructions right behind a place that one has left."""
         words = [instruction.word for instruction in instructions]

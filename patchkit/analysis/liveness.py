@@ -52,7 +52,7 @@ class Liveness:
         """Each function is summed up first, so that one call's needs do not leak to another."""
         program, everything = self._program, self._space.everything
         number, blocks = program.number, self._blocks
-        order = [block for block in reversed(program.order) if block != program.outside]
+        order = program.blocks[::-1]
         needs = {block: self._walk(block, 0)[-1] for block in order}
         keeps = {block: self._walk(block, everything)[-1] for block in order}
         # At each block's start: what its own function needs, and what may survive to the return.
@@ -113,7 +113,7 @@ class Liveness:
     def _per_thread(self) -> list[int]:
         program = self._program
         live = [0] * len(program.instructions)
-        for block in (block for block in program.order if block != program.outside):
+        for block in program.blocks:
             defined, before = self._defined[block], self._walk(block, self.leaving[block])
             for index in program.spans[block]:
                 live[index] = before.pop() & defined

@@ -65,6 +65,11 @@ class Program:
         return sorted(seen)
 
     @cached_property
+    def blocks(self) -> list[int]:
+        """The same without the outside."""
+        return [block for block in self.order if block != self.outside]
+
+    @cached_property
     def predecessors(self) -> list[list[int]]:
         predecessors: list[list[int]] = [[] for _ in self.spans]
         for block in self.order:

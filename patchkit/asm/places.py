@@ -40,8 +40,7 @@ def assemble_linked(
     """A new instruction. A numeric branch target is taken as an address of the input."""
     text, name = split_place(text, labels)
     word, pinned = isa.parse(text, annotation)
-    instruction = Instruction(isa, word)
-    instruction.pinned = pinned
+    instruction = Instruction(isa, word, None, pinned)
     addressing = isa.addressing(word)
     if name is not None:
         place = labels.get(name) or input_place(name, code)

@@ -8,7 +8,7 @@ from patchkit.asm.places import assemble_linked
 from patchkit.asm.syntax import Statement, statements
 from patchkit.errors import AssemblyError, context
 from patchkit.ir.code import Code
-from patchkit.ir.instruction import Label, Node
+from patchkit.ir.instruction import Instruction, Label, Node
 from patchkit.ir.target import InstructionSet
 
 _NAME = re.compile(r"%([A-Za-z_]\w*)(?::(\d+))?(?:\[(\d+)\])?")
@@ -42,27 +42,43 @@ class Names:
         return group[part]
 
 
-def assemble_snippet(
-    source: str, isa: InstructionSet, code: Code, names: Names, complete: Complete
-) -> list[Node]:
-    """The nodes for a snippet. Its labels are its own."""
-    if not isinstance(source, str):
-        raise AssemblyError(f"a snippet is assembly text, not {type(source).__name__}")
-    parsed = [statement for line in source.splitlines() for statement in statements(line)]
-    labels: dict[str, Label] = {}
-    for name in (statement.label for statement in parsed if statement.label):
-        if name in labels:
-            raise AssemblyError(f"the label {name} stands twice in the snippet")
-        labels[name] = Label(name)
-    nodes: list[Node] = []
-    for statement in parsed:
-        nodes += [labels[statement.label]] if statement.label else []
-        if statement.text:
-            with context(f"`{statement.text}`"):
-                for line in complete(
-                    statement._replace(text=names.substitute(statement.text, source))
-                ):
-                    instruction = assemble_linked(isa, code, line.text, line.annotation, labels)
-                    isa.check(instruction.word)
-                    nodes.append(instruction)
-    return nodes
+class Snippets:
+    """Assembles the snippets of one kernel."""
+
+    def __init__(self, isa: InstructionSet, code: Code, pick: Callable[[int, str], list[str]]):
+        self._isa, self._code, self._names = isa, code, Names(pick)
+        self._repeatable: dict[str, list[tuple[int, int]]] = {}
+        """The words, and what is pinned in them, of those that are the same in every place."""
+
+    def assemble(self, source: str, complete: Complete) -> list[Node]:
+        """The nodes for a snippet. Its labels are its own."""
+        if not isinstance(source, str):
+            raise AssemblyError(f"a snippet is assembly text, not {type(source).__name__}")
+        if source in self._repeatable:
+            return [
+                Instruction(self._isa, word, None, pinned)
+                for word, pinned in self._repeatable[source]
+            ]
+        parsed = [statement for line in source.splitlines() for statement in statements(line)]
+        labels: dict[str, Label] = {}
+        for name in (statement.label for statement in parsed if statement.label):
+            if name in labels:
+                raise AssemblyError(f"the label {name} stands twice in the snippet")
+            labels[name] = Label(name)
+        nodes: list[Node] = []
+        plain = []
+        for statement in parsed:
+            nodes += [labels[statement.label]] if statement.label else []
+            if statement.text:
+                with context(f"`{statement.text}`"):
+                    named = statement._replace(text=self._names.substitute(statement.text, source))
+                    for line in complete(named):
+                        new = assemble_linked(
+                            self._isa, self._code, line.text, line.annotation, labels
+                        )
+                        self._isa.check(new.word)
+                        nodes.append(new)
+                        plain += [(new.word, new.pinned)] * (line == named and not new.link)
+        if len(plain) == len(nodes):
+            self._repeatable[source] = plain
+        return nodes

@@ -1,8 +1,12 @@
 """Gives every instruction its new address, and maps the input's addresses onto the output."""
 
+from bisect import bisect_right
 from collections.abc import Callable
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from patchkit.analysis.flow import ControlFlow
 from patchkit.errors import EditError, context
 from patchkit.ir.code import Code
 from patchkit.ir.instruction import Anchor, Instruction, Label, Node, Side
@@ -12,63 +16,61 @@ from patchkit.ir.target import InstructionSet
 class Schedule(NamedTuple):
     """What a scheduler asks for. The list itself is left alone, so that it can be saved again."""
 
-    words: dict[Instruction, int]
-    """Instructions with other control bits."""
-    fillers: dict[Instruction, list[int]]
-    """Words that go in front of an instruction, on every path into it."""
+    words: list[int]
+    """Those of all instructions, with their new control bits."""
+    fillers: dict[int, list[int]]
+    """Words that go in front of an instruction, on every path into it, by its index."""
 
 
 class Layout:
     def __init__(
         self,
         code: Code,
+        flow: ControlFlow,
         isa: InstructionSet,
         schedule: Schedule,
         padding: Callable[[int], list[int]],
     ) -> None:
         self._code, self._isa = code, isa
-        self.addresses: dict[Node, int] = {}
-        self._arrivals: dict[int, int] = {}
-        self.origins: list[tuple[int, int]] = []
-        """For each instruction: its new address, and the input address whose source line is its."""
-        words: list[int] = []
-        linked: list[tuple[int, Instruction]] = []
-        address = surroundings = 0
-        for node in code:
-            if node is code.end:
-                filler = padding(address)
-                words += filler
-                address += sum(map(isa.size, filler))
-            assert isinstance(node, Label | Instruction)
-            if node.address is not None and not (isinstance(node, Instruction) and node.fresh):
-                surroundings = node.address
-                # A label has the last word, because it can be moved past its instruction.
-                if type(node) is Label or node.address not in self._arrivals:
-                    self._arrivals[node.address] = address
-            if isinstance(node, Instruction):
-                self.origins.append(
-                    (address, surroundings if node.address is None else node.address)
-                )
-                for word in schedule.fillers.get(node, ()):
-                    words.append(word)
-                    address += isa.size(word)
-                if node.link:
-                    linked.append((len(words), node))
-                words.append(schedule.words.get(node, node.word))
-                self.addresses[node] = address
-                address += isa.size(node.word)
-            else:
-                self.addresses[node] = address
-        self.size = address
+        instructions, words = flow.instructions, list(schedule.words)
+        fillers = {index: isa.encode(nops) for index, nops in sorted(schedule.fillers.items())}
+        spans = list(map(isa.size, words))
+        for index, filler in fillers.items():
+            spans[index] += len(filler)
+        self._fronts = list(accumulate(spans, initial=0))
+        """Where control arrives for each instruction, which is in front of its fillers."""
+        tail = isa.encode(padding(self._fronts[-1]))
+        self.size = self._fronts[-1] + len(tail)
+        self.addresses: dict[Node, int] = dict(zip(instructions, self._fronts, strict=False))
+        self.addresses.update((label, self._fronts[i]) for label, i in flow.position.items())
+        self.addresses[code.end] = self.size
+        for index, filler in fillers.items():
+            self.addresses[instructions[index]] += len(filler)
         self.relinked = 0
-        for index, instruction in linked:
-            old, words[index] = words[index], self._linked(instruction, words[index])
+        for index in [index for index, each in enumerate(instructions) if each.link]:
+            old, words[index] = words[index], self._linked(instructions[index], words[index])
             self.relinked += old != words[index]
-        self.code = b"".join([word.to_bytes(isa.size(word), "little") for word in words])
-        self.moves_code = address != code.end.address or any(
+        cuts = pairwise([0, *fillers, len(words)])
+        runs = zip([b"", *fillers.values()], cuts, strict=True)
+        self.code = b"".join(nops + isa.encode(words[a:b]) for nops, (a, b) in runs) + tail
+        self.moves_code = self.size != code.end.address or any(
             self.arrival(old) != old or (self.site(old) and self.address_of_site(old) != old)
             for old in code.originals
         )
+
+    @cached_property
+    def origins(self) -> list[tuple[int, int]]:
+        """For each instruction: its new address, and the input address whose source line is its."""
+        fronts, origins, surroundings = iter(self._fronts), [], 0
+        for node in self._code:
+            assert isinstance(node, Label | Instruction)
+            if node.address is not None and not (isinstance(node, Instruction) and node.fresh):
+                surroundings = node.address
+            if isinstance(node, Instruction):
+                origins.append(
+                    (next(fronts), surroundings if node.address is None else node.address)
+                )
+        return origins
 
     def _linked(self, instruction: Instruction, word: int) -> int:
         assert instruction.link
@@ -96,9 +98,12 @@ class Layout:
 
     def arrival(self, old: int) -> int:
         """Where control now arrives that arrived at an address of the input."""
-        if old not in self._arrivals:
+        if old in self._code.labels:  # which can be moved past its instruction
+            return self.addresses[self._code.labels[old]]
+        if old not in self._code.originals:
             raise EditError(f"the file names offset {old:#x}, where no instruction starts")
-        return self._arrivals[old]
+        own = self.addresses[self._code.originals[old]]
+        return self._fronts[bisect_right(self._fronts, own) - 1]
 
     def site(self, old: int) -> Instruction | None:
         """The instruction from an address of the input, or the one that took its place."""

@@ -102,11 +102,10 @@ def _function(routine: CubinRoutine, notes: list[str]) -> Iterator[str]:
     yield from _lists(function, text)
     program = routine.program()
     yield from _resources(function, text, program)
-    for hazard in hazards(Controls(program), routine.isa.timing):
-        # The compiler guards every path. NVIDIA's hand-written kernels leave out the paths that
-        # the values of their predicates rule out, which the check cannot see.
-        if hazard.hangs_on_a_path and function.cubin.is_hand_assembled:
-            notes.append(f"{printable(routine.name)}: if a branch skips the wait, {hazard.text}")
+    is_hand_written = function.cubin.is_hand_assembled
+    for hazard in hazards(Controls(program), routine.isa.timing, is_hand_written=is_hand_written):
+        if hazard.doubt:
+            notes.append(f"{printable(routine.name)}: {hazard.text}. {hazard.doubt}")
         else:
             yield hazard.text
 

@@ -42,6 +42,9 @@ def inequalities(original: Binary, patched: Binary) -> Iterator[str]:
 
 
 def _routine(old: CubinRoutine, new: CubinRoutine) -> str | None:
+    flags = [{attribute.name for attribute in r.function.attributes} for r in (old, new)]
+    if "CTAIDZ_USED" in flags[0] - flags[1]:
+        return "differs: it is no longer given the block's Z index"
     if _bytes_and_links(old) == _bytes_and_links(new):
         return None
     for obstacle in (*old.references.obstacles, *new.references.obstacles):
@@ -81,6 +84,8 @@ def _facts(binary: Binary) -> dict[str, list[object]]:
         for attribute in routine.function.attributes:
             if _matters(attribute):
                 add(f"{attribute.full_name} of {routine.name}", attribute_value(cubin, attribute))
+        if routine.references.text.find("USETMAXREG"):  # its warps trade these among themselves
+            add(f"the register count of {routine.name}", routine.function.registers)
         for bank, offset, address, role in sorted(
             set(routine.references.tables), key=lambda e: e[1:]
         ):
@@ -96,7 +101,9 @@ def _facts(binary: Binary) -> dict[str, list[object]]:
     }
     for section in cubin.unknown_sections:
         add(f"section {section.name}", section.data)
-    for section in (s for s in image.sections if s.name.startswith((".nv.shared", ".nv.local"))):
+    for section in (
+        s for s in image.sections if s.name.startswith((".nv.shared", ".nv.local", ".nv.global"))
+    ):
         add(
             f"the size or alignment of {section.name}",
             (section.header.size, section.header.alignment),

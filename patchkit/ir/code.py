@@ -1,7 +1,7 @@
 """The editable list: instructions and labels, linked so that every edit takes constant time."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from patchkit.errors import EditError
 from patchkit.ir.instruction import Gap, Instruction, Label, Node
@@ -18,7 +18,8 @@ class Code:
         self.start.next, self.end.previous = self.end, self.start
         self.start.owner = self.end.owner = self
         self._link(self.start, self.originals.values())
-        self._labels = {0: self.start, size: self.end}
+        self.labels = {0: self.start, size: self.end}
+        """By the address of the input, for the places that have been asked for."""
         self.gaps: dict[Instruction, Gap] = {}
         """Where each instruction that left its place in the input used to be."""
         self.functions: list[Label] = []
@@ -34,19 +35,33 @@ class Code:
             node = node.next
         yield node
 
+    def flatten(self) -> tuple[list[Instruction], dict[Label, int]]:
+        """The instructions, and for each label the index of the one behind it."""
+        instructions: list[Instruction] = []
+        labels = {}
+        node: Any = self.start
+        while node is not self.end:
+            if type(node) is Instruction:
+                instructions.append(node)
+            else:
+                labels[node] = len(instructions)
+            node = node.next
+        labels[self.end] = len(instructions)
+        return instructions, labels
+
     @property
     def instructions(self) -> list[Instruction]:
-        return [node for node in self if isinstance(node, Instruction)]
+        return self.flatten()[0] if self.edits else list(self.originals.values())
 
     def label_at(self, address: int) -> Label:
         """The place where control arrived at an address of the input."""
-        if address not in self._labels:
+        if address not in self.labels:
             if address not in self.originals:
                 raise EditError(f"no instruction starts at {address:#x}")
             instruction = self.originals[address]
-            label = self._labels[address] = Label(f"{address:#x}", address)
+            label = self.labels[address] = Label(f"{address:#x}", address)
             self._link(self.gaps.get(instruction, instruction).previous, [label])
-        return self._labels[address]
+        return self.labels[address]
 
     def insert_before(self, site: Instruction, nodes: Iterable[Node]) -> None:
         """The nodes go behind the labels of `site`, so that they run on every path into it."""

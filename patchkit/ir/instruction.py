@@ -71,7 +71,9 @@ class Instruction(Node):
 
     __slots__ = ("address", "fresh", "heir", "isa", "jumps", "link", "pinned", "word")
 
-    def __init__(self, isa: InstructionSet, word: int, address: int | None = None) -> None:
+    def __init__(
+        self, isa: InstructionSet, word: int, address: int | None = None, pinned: int = 0
+    ) -> None:
         self.owner = None
         self.isa = isa
         self.word = word
@@ -85,7 +87,7 @@ class Instruction(Node):
         """The instruction that replaced it and took over what the file records about it."""
         self.fresh = False
         """Whether it is new or has moved, so that its control bits are not to be trusted."""
-        self.pinned = 0
+        self.pinned = pinned
         """The control bits that the user set."""
 
     @property

@@ -62,13 +62,15 @@ class Traits:
     pipe: str = ""
     family: str = ""
     """Pipes that read and write at the same stages."""
-    reach: int = 0
-    """From this distance on, its results matter to no instruction's timing."""
+    is_fixed: bool = False
+    """Whether its results have a fixed latency."""
     read_reach: int = 0
-    """The same, for overwriting its operands."""
+    """From this distance on, its operands may be overwritten by any instruction."""
     late_reads: int = 0
     late_writes: int = 0
     """The register files that it uses at a time that only a counter can tell."""
+    early_writes: int = 0
+    """The files among its late results that are written by the time that it has read."""
     queue: str = ""
     """Operations of one queue finish in order. Empty if it has none."""
     read_queue: str = ""
@@ -89,7 +91,17 @@ class Traits:
 
 
 class Usage:
-    __slots__ = ("guard", "inputs", "kills", "outputs", "reads", "touches", "traits", "writes")
+    __slots__ = (
+        "guard",
+        "inputs",
+        "kills",
+        "outputs",
+        "reach",
+        "reads",
+        "touches",
+        "traits",
+        "writes",
+    )
 
     def __init__(
         self,
@@ -99,6 +111,7 @@ class Usage:
         writes: int,
         inputs: list[tuple[int, Port]],
         outputs: list[tuple[int, Port]],
+        reach: int,
     ) -> None:
         self.traits = traits
         self.guard = guard
@@ -107,3 +120,5 @@ class Usage:
         self.kills = 0 if guard else writes
         """The registers whose old value is sure to be gone."""
         self.inputs, self.outputs = inputs, outputs
+        self.reach = reach
+        """From this distance on, its results matter to no instruction's timing."""

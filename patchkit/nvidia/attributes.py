@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from enum import IntEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from construct import (
@@ -81,6 +81,15 @@ def _schema(kind: Kind) -> Any:
     return Struct("head" / Bytes(4 * bool(kind.head)), "entries" / entries, Terminated)
 
 
+@lru_cache(1 << 12)  # kernels repeat their records, and each is asked for several times
+def _entries(kind: Kind, payload: bytes) -> list[Entry] | None:
+    try:
+        parsed = _schema(kind).parse(payload)
+    except ConstructError:
+        return None
+    return [{name: entry[name] for name in kind.roles} for entry in parsed.entries]
+
+
 class Attribute(NamedTuple):
     family: str
     id: int
@@ -116,11 +125,8 @@ class Attribute(NamedTuple):
         kind = self.kind
         if self.format != Format.PAYLOAD or not kind or not kind.roles:
             return None
-        try:
-            parsed = _schema(kind).parse(self.payload)
-        except ConstructError:
-            return None
-        return [{name: entry[name] for name in kind.roles} for entry in parsed.entries]
+        entries = _entries(kind, self.payload)
+        return entries and [dict(entry) for entry in entries]
 
     def with_entries(self, entries: list[Entry]) -> "Attribute":
         assert self.kind

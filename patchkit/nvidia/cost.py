@@ -6,13 +6,16 @@ from patchkit.emit.report import LoopCost
 from patchkit.ir.code import address_near
 from patchkit.nvidia.control import REUSE, STAY
 from patchkit.nvidia.hazards.signals import Controls
-from patchkit.nvidia.pipes import PIPES
+from patchkit.nvidia.hazards.spacing import unit_waits
+from patchkit.nvidia.timing import Timing
 from patchkit.nvidia.usage import BANKS, GENERAL, bank_of, operand_in, traits_of
 
 _READS_PER_BANK = 2
 
 
-def loop_costs(controls: Controls, *, is_kernel: bool, warps: int) -> dict[int, LoopCost]:
+def loop_costs(
+    controls: Controls, timing: Timing, *, is_kernel: bool, warps: int
+) -> dict[int, LoopCost]:
     """By the input address at which each loop starts."""
     program = controls.program
     loops = find_loops(program.flow)
@@ -20,7 +23,7 @@ def loop_costs(controls: Controls, *, is_kernel: bool, warps: int) -> dict[int, 
     costs = {}
     for loop in loops:
         indexes = [index for block in loop.blocks for index in block.span]
-        cycles = _cycles(controls, indexes)
+        cycles = _cycles(controls, indexes, timing)
         costs[_start(controls, loop)] = LoopCost(
             instructions=len(indexes),
             cycles=cycles,
@@ -41,15 +44,10 @@ def _start(controls: Controls, loop: Loop) -> int:
     )
 
 
-def _cycles(controls: Controls, indexes: list[int]) -> int:
-    """Every instruction once, with its stall and its wait for a busy pipe, but no scoreboard."""
-    now, free = 0, dict[str, int]()
-    for index in indexes:
-        pipe = PIPES[controls.program.traits[index].pipe]
-        now = max(now, free.get(pipe.unit, 0))
-        free[pipe.unit] = now + pipe.issue
-        now += controls.delays[index]
-    return now
+def _cycles(controls: Controls, indexes: list[int], timing: Timing) -> int:
+    """Every instruction once, with its stall and its wait for a busy unit, but no scoreboard."""
+    waits = unit_waits(controls, indexes, timing)
+    return sum(controls.delays[index] for index in indexes) + sum(wait for _, wait in waits)
 
 
 def _bank_conflicts(controls: Controls, indexes: list[int]) -> int:

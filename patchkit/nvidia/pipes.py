@@ -27,7 +27,6 @@ class Pipe:
     drains: str = ""
     prompt: bool = False
     unit: str = ""
-    issue: int = 1
     cycles: int = 0
     halves: bool = False
     variants: bool = False

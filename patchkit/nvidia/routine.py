@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
+from itertools import repeat
 
 from patchkit.analysis.flights import Flights
 from patchkit.analysis.flow import ControlFlow
@@ -11,7 +12,7 @@ from patchkit.analysis.liveness import Liveness
 from patchkit.analysis.program import Program
 from patchkit.asm.syntax import Statement
 from patchkit.elf.revision import Revision
-from patchkit.emit.layout import Layout
+from patchkit.emit.layout import Layout, Schedule
 from patchkit.emit.report import KernelReport, LoopCost
 from patchkit.errors import EditError
 from patchkit.ir.code import Code
@@ -56,11 +57,11 @@ class CubinRoutine:
     def is_changed(self) -> bool:
         if self.requested_registers and self.requested_registers > self.function.registers:
             return True
-        return self.is_lifted and bool(self.code.edits or self._tuned())
+        return self.is_lifted and bool(self.code.edits or self._tuned(self.code.instructions))
 
-    def _tuned(self) -> list[Instruction]:
+    def _tuned(self, instructions: list[Instruction]) -> list[Instruction]:
         """Those whose control bits the user changed."""
-        pinned = (instruction for instruction in self.code.instructions if instruction.pinned)
+        pinned = [instruction for instruction in instructions if instruction.pinned]
         return [
             i for i in pinned if i.address is None or i.word != self._text.word(i.address // SIZE)
         ]
@@ -78,7 +79,7 @@ class CubinRoutine:
         isa, data = self.isa, self._text.code
         addresses = range(0, len(data), SIZE)
         code = Code(
-            [Instruction(isa, w, a) for w, a in zip(isa.words(data), addresses, strict=True)],
+            map(Instruction, repeat(isa), isa.words(data), addresses),
             len(data),
         )
 
@@ -154,21 +155,20 @@ class CubinRoutine:
     def lay_out(self, revision: Revision, mode: str) -> tuple[Change, ControlFlow]:
         """Write the edited code."""
         code, isa, report = self.code, self.isa, KernelReport(self.name)
-        instructions, tuned = code.instructions, self._tuned()
         flow = ControlFlow(code)
+        instructions, tuned = flow.instructions, self._tuned(flow.instructions)
         draft = Draft(code, Program(flow, isa), isa, self._lift_input)
         MODES[mode](draft)
-        schedule = draft.schedule()
-        layout = Layout(code, isa, schedule, self._padding)
+        layout = Layout(code, flow, isa, Schedule(draft.words, draft.fillers), self._padding)
         revision.content(self.function.section)[:] = layout.code
 
-        fresh = [instruction for instruction in instructions if instruction.fresh]
+        fresh = [instructions[index] for index in draft.fresh]
         report.inserted = sum(instruction.address is None for instruction in fresh)
         report.moved = len(fresh) - report.inserted
         report.removed = len(code.gaps) - report.moved
         report.controls_set = sum(instruction.address is not None for instruction in tuned)
-        report.controls_repaired = sum(not instruction.fresh for instruction in schedule.words)
-        report.fillers = sum(map(len, schedule.fillers.values()))
+        report.controls_repaired = sum(not instruction.fresh for instruction in draft.changed())
+        report.fillers = sum(map(len, draft.fillers.values()))
         report.size = len(instructions)
         report.measure = partial(self._loop_costs, draft, self._registers_with(fresh))
         report.follow("in operands", layout.relinked)
@@ -183,6 +183,7 @@ class CubinRoutine:
         return [
             loop_costs(
                 controls,
+                self.isa.timing,
                 is_kernel=self.is_kernel,
                 warps=min(self.isa.most_warps, resources.resident_warps(count)),
             )

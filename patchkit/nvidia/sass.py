@@ -23,7 +23,7 @@ from patchkit.nvidia import control
 from patchkit.nvidia.control import CONTROL, REUSE, SCHEDULE, STAY, Control
 from patchkit.nvidia.operation import RAW, SassOperation, scoreboard_for
 from patchkit.nvidia.timing import Timing, timing
-from patchkit.nvidia.usage import OUTSIDE, SPACE, Usages
+from patchkit.nvidia.usage import OUTSIDE, SPACE, SassTraits, Usages
 
 SIZE = 16
 _TARGETS = catalogue("sass/targets")
@@ -95,6 +95,9 @@ class Sass:
 
     def words(self, code: bytes) -> list[int]:
         return [int.from_bytes(word, "little") for word in split(code)]
+
+    def encode(self, words: Iterable[int]) -> bytes:
+        return b"".join([word.to_bytes(SIZE, "little") for word in words])
 
     def size(self, word: int) -> int:
         return SIZE
@@ -205,8 +208,9 @@ class Sass:
 
     def check(self, word: int) -> None:
         """Refuse control bits that hardware does not take."""
-        form = self._operations[word].form
-        if form and (problem := control.illegal(word, form.flags)):
+        traits = self._usages[word & _BODY_WITHOUT_REUSE].traits
+        assert isinstance(traits, SassTraits)
+        if traits.form and (problem := control.illegal(word, traits.flags)):
             raise AssemblyError(problem)
 
     # Operands that name places in the code

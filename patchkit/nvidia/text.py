@@ -4,6 +4,7 @@ It works on bytes and looks only at what it is asked about, so a listing needs n
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, cached_property
@@ -118,6 +119,17 @@ class Text:
                 if successor not in seen:
                     seen.add(successor)
                     work.append(successor)
+        return seen
+
+    def reached_transfers(self, start: int) -> set[int]:
+        """Like `reach`, but it steps over straight code and gives only what is `addressed`."""
+        stops, work = list(self.addressed), [start]
+        seen: set[int] = set()
+        while work:
+            position = bisect_left(stops, work.pop())
+            if position < len(stops) and stops[position] not in seen:
+                seen.add(stops[position])
+                work += self.successors(stops[position])
         return seen
 
     def origins(self, index: int, holder: Holder) -> set[tuple[int, Holder]]:

@@ -11,12 +11,18 @@ from patchkit.nvidia.pipes import PIPES, WORST, WORST_READ
 FOLDER = FORMATS / "sass" / "timing"
 LEAST, USUAL = "least-stall", "usual-stall"
 """These stand for the second port in the figures of an opcode's own stall."""
+ISSUE = "issue"
+"""The same, for the cycles until a unit takes its next instruction. That is no hazard."""
+_OFTEN, _WRITES = 10, ("-again", "-guarded", "-overwrite")
 
 
 def worst(source: Port, target: Port) -> int:
     """What a pair with no figure gets."""
-    if not source or not target or source.endswith(".B"):
+    # Hardware tracks convergence barriers, and scoreboards the operands of a late operation.
+    if not source or not target or source.endswith(".B") or source == "late.R":
         return 0
+    if target == ISSUE:
+        return 1
     if target in (LEAST, USUAL):
         return FULL_STALL
     name, _, file = source.partition(".")
@@ -48,17 +54,33 @@ class Timing(Memo[tuple[Port, Port], int]):
         self._blocks = {source: lines for source, _, lines in blocks}
         self._rows = Memo(self._row)
 
-    def _row(self, source: Port) -> dict[Port, int]:
+    def _row(self, source: Port) -> dict[Port, list[str]]:
+        """For each second port: the cycles, and then their sources."""
         lines = map(str.split, self._blocks.get(source, "").splitlines())
-        return {line[0]: int(line[1]) for line in lines if line}
+        return {line[0]: line[1:] for line in lines if line}
 
-    def is_known(self, ports: tuple[Port, Port]) -> bool:
+    def _entry(self, ports: tuple[Port, Port]) -> list[str]:
         source, target = canonical(*ports)
-        return target in self._rows[source]
+        return self._rows[source].get(target, [])
 
     def _figure(self, ports: tuple[Port, Port]) -> int:
-        source, target = canonical(*ports)
-        return self._rows[source].get(target) or worst(*ports)
+        return int(entry[0]) if (entry := self._entry(ports)) else worst(*ports)
+
+    def is_known(self, ports: tuple[Port, Port]) -> bool:
+        return bool(self._entry(ports))
+
+    def is_firm(self, ports: tuple[Port, Port]) -> bool:
+        """Whether a figure is the latency itself, and not just a distance that is safe.
+
+        Most writes that follow a write also read it, so only reads are seen at their floor.
+        """
+        sources = self._entry(ports)[1:]
+        seen = sum(int(source.partition(":")[2] or 0) for source in sources)
+        return "published" in sources or (seen >= _OFTEN and not ports[1].endswith(_WRITES))
+
+
+def least_on_any_chip(ports: tuple[Port, Port]) -> int:
+    return min(timing(path.stem)[ports] for path in FOLDER.glob("*.txt"))
 
 
 @cache

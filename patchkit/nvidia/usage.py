@@ -1,6 +1,7 @@
 """Turns SASS words into register masks and ports, with one plan for all words of a shape."""
 
 import dataclasses
+import re
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, cast
@@ -24,9 +25,12 @@ BANKS = [sum(SPACE.bits[r] for r in SPACE.members(GENERAL)[odd::2]) for odd in (
 UNTIMED = ""
 """The port of convergence barriers, which hardware keeps track of by itself."""
 _GUARD, _INVERTED, _ADDEND = 12, 1 << 15, 64
+_SPECIAL, _SPECIAL_REACH = sum(SPACE.files[file] for file in WORST), max(WORST.values())
 _LONGEST = max(pipe.worst for pipe in PIPES.values())
 _COLLECTIVE = catalogue("sass/opcodes")["meaning"]["collective"]
-_UNVARYING = ("ROW", "COL", "SAT")
+# Layout, saturation, sign and the kind of a small float leave a tensor operation's timing the same.
+_UNVARYING = re.compile(r"\.(ROW|COL|SAT|AND|XOR|E\dM\d)|(?<=\.)[SU](?=\d)")
+_ARRIVE = "WARPGROUP.ARRIVE"
 _EVERYTHING = [(mask, f"raw.{file}") for file, mask in SPACE.files.items() if file != "B"]
 
 
@@ -41,6 +45,11 @@ class _Slot(NamedTuple):
 @dataclasses.dataclass(eq=False, slots=True)
 class SassTraits(Traits):
     form: Form | None = None
+    flags: frozenset[str] = frozenset()
+    """The control fields that it has no room for."""
+    unit: str = ""
+    issuer: Port = ""
+    """What its figure for the issue is listed under: its pipe, or its kind of tensor operation."""
     is_spaced: bool = False
     slots: dict[int, _Slot] = dataclasses.field(default_factory=dict)
     """The operand that each reuse flag keeps, by the flag's bit."""
@@ -59,7 +68,7 @@ def operand_in(slot: _Slot, word: int) -> int:
     return slot.masks[word >> slot.shift & slot.ones]
 
 
-_RAW_TRAITS = SassTraits(RAW, Flow.NEXT, "other", "late", _LONGEST, max(WORST_READ.values()))
+_RAW_TRAITS = SassTraits(RAW, Flow.NEXT, "other", "late", False, max(WORST_READ.values()))
 UNKNOWN = Usage(
     _RAW_TRAITS,
     0,
@@ -67,6 +76,7 @@ UNKNOWN = Usage(
     SPACE.everything,
     _EVERYTHING,
     _EVERYTHING,
+    _LONGEST,
 )
 UNKNOWN.kills = 0
 OUTSIDE = Usage(
@@ -76,6 +86,7 @@ OUTSIDE = Usage(
     SPACE.everything,
     [(mask, port.replace("raw", "outside")) for mask, port in _EVERYTHING],
     [],
+    0,
 )
 """Stands for the code in other sections, which a call or a return may lead to."""
 OUTSIDE.traits.write_ports = UNTIMED, UNTIMED  # a write never has to wait longer than a read
@@ -86,6 +97,8 @@ class _Plan(NamedTuple):
     guard: _Slot
     inputs: list[_Slot]
     outputs: list[_Slot]
+    reach: int
+    """If it writes only general registers."""
 
 
 @cache
@@ -102,7 +115,7 @@ class Usages:
     def __init__(self, find: Callable[[int], Form | None], chip: str) -> None:
         self._find, self._chip = find, chip
         self._plans: dict[int, _Plan] = {}
-        self._traits: dict[tuple[Form, str, tuple[int, ...]], Traits] = {}
+        self._traits: dict[tuple[object, ...], Traits] = {}
 
     def of(self, body: int) -> Usage:
         form = self._find(body)
@@ -111,7 +124,7 @@ class Usages:
         shape = body & form.shape
         if not (plan := self._plans.get(shape)):
             plan = self._plans[shape] = self._plan(form, body)
-        traits, (shift, ones, masks, port), input_slots, output_slots = plan
+        traits, (shift, ones, masks, port), input_slots, output_slots, reach = plan
         reads = guard = masks[body >> shift & ones]
         writes, inputs, outputs = 0, [(guard, port)] if guard else [], []
         for shift, ones, masks, port in input_slots:
@@ -124,9 +137,11 @@ class Usages:
                 outputs.append((mask, port))
         if body & _INVERTED:
             if not guard:  # @!PT never runs
-                return Usage(traits, 0, 0, 0, [], [])
+                return Usage(traits, 0, 0, 0, [], [], 0)
             guard = -guard
-        usage = Usage(traits, guard, reads, writes, inputs, outputs)
+        if reach and writes & _SPECIAL:
+            reach = max(reach, _SPECIAL_REACH)
+        usage = Usage(traits, guard, reads, writes, inputs, outputs, reach if writes else 0)
         return _with_predicates(usage, form, body) if traits.opcode in PREDICATE_MOVES else usage
 
     def _plan(self, form: Form, body: int) -> _Plan:
@@ -135,7 +150,7 @@ class Usages:
         pipe = pipe_of(form.mnemonic, modifiers)
         name, source = pipe.port or pipe.name, pipe.source or pipe.name
         if pipe.variants:
-            source = "_".join([form.mnemonic, *(m for m in modifiers if m not in _UNVARYING)])
+            source = _UNVARYING.sub("", ".".join([form.mnemonic, *modifiers])).replace(".", "_")
         # Vector pipes of one stage take a uniform register at the same time.
         uniform = "plain" if pipe.family in ("plain", "half") else name
         if pipe.name == "other" and _is_uniform(form):
@@ -143,7 +158,7 @@ class Usages:
         elif "cx[" in operation.spelling:
             uniform = "uldc"
         is_fixed = pipe.is_fixed(self._chip)
-        guard, reach = _Slot(0, 0, {0: 0}, UNTIMED), 0
+        guard = _Slot(0, 0, {0: 0}, UNTIMED)
         inputs: list[_Slot] = []
         outputs: list[_Slot] = []
         for field in form.register_fields:
@@ -159,30 +174,33 @@ class Usages:
             elif letter in "rx":
                 inputs.append(_slot(field, f"{uniform if file[0] == 'U' else name}.{file}", width))
             if letter in "wx" and file == "R" and pipe.halves:
-                outputs += (_slot(field, f"{source}.R{half}", 1, half) for half in range(width))
+                # The one result of IMAD.HI is a high half.
+                outputs += (_slot(field, f"{source}.R{2 - width + n}", 1, n) for n in range(width))
             elif letter in "wx":
                 outputs.append(_slot(field, f"{source}.{file}" * is_fixed, width))
-            if letter in "wx" and is_fixed and file != "B":
-                reach = max(reach, WORST.get(file, pipe.worst))
-        if form.mnemonic in PREDICATE_MOVES:
-            reach = WORST["P"]
-        return _Plan(self._traits_of(form, body, pipe, reach), guard, inputs, outputs)
+        traits = self._traits_of(form, body, pipe, source if pipe.variants else pipe.name)
+        return _Plan(traits, guard, inputs, outputs, pipe.worst * is_fixed)
 
-    def _traits_of(self, form: Form, body: int, pipe: Pipe, reach: int) -> Traits:
+    def _traits_of(self, form: Form, body: int, pipe: Pipe, issuer: Port) -> Traits:
         widths = tuple(field.use(body)[1] for field in form.register_fields)
-        key = form, pipe.name, widths
+        operation = SassOperation(form, body)
+        # WARPGROUP.ARRIVE can wait, unlike the .WAIT that shares its form.
+        flags = form.flags - {"no-wait"} if operation.spelling == _ARRIVE else form.flags
+        key = form, issuer, widths, flags
         if key not in self._traits:
             reads_uniform_late = _is_uniform(form) and not pipe.prompt
             is_late = pipe.is_late(self._chip)
             self._traits[key] = SassTraits(
                 form.mnemonic,
-                SassOperation(form, body).flow,
+                operation.flow,
                 pipe.name,
                 pipe.family,
-                reach,
+                pipe.is_fixed(self._chip),
                 WORST_READ[pipe.family],
                 late_reads=(GENERAL | SPACE.files["UR"] * reads_uniform_late) * is_late,
                 late_writes=(SPACE.everything & ~SPACE.files["B"]) * is_late,
+                # Whether a generic address was a global one is known before memory answers.
+                early_writes=SPACE.files["P"] * (form.mnemonic == "ATOM"),
                 queue=pipe.queue,
                 read_queue=pipe.read_queue or pipe.queue,
                 follows=frozenset({pipe.queue, pipe.read_queue} - {""}),
@@ -190,6 +208,9 @@ class Usages:
                 chains=pipe.chains,
                 is_collective=form.mnemonic in _COLLECTIVE or pipe.name == "warpgroup",
                 form=form,
+                flags=flags,
+                unit=pipe.unit,
+                issuer=issuer,
                 is_spaced=pipe.spaced,
                 slots=_reuse_slots(form, body),
             )
@@ -227,4 +248,5 @@ def _with_predicates(usage: Usage, form: Form, body: int) -> Usage:
         usage.writes | writes,
         [*usage.inputs, (reads & ~abs(usage.guard), port)],
         [*usage.outputs, (writes, port)],
+        _SPECIAL_REACH,
     )

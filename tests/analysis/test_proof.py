@@ -121,6 +121,11 @@ UNEQUAL = {
         "SHFL.IDX PT, R2, R0, R1, 0x1f | @P0 EXIT" + USE,
         "not proved",
     ),
+    "a uniform write by some threads": (
+        "@P0 R2UR UR6, R0 | @!P0 MOV R2, UR6" + USE,
+        "@!P0 MOV R2, UR6 | @P0 R2UR UR6, R0" + USE,
+        "not proved",
+    ),
     "two clocks": (
         "CS2R.32 R2, SR_CLOCKLO | CS2R.32 R3, SR_CLOCKLO" + USE,
         "CS2R.32 R2, SR_CLOCKLO | MOV R3, R2" + USE,

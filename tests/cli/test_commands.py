@@ -299,3 +299,32 @@ def test_a_closed_pipe_is_no_error_message():
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+def test_verify_against_the_original(here):
+    patchkit_("apply", "pad", "in.cubin", "out.cubin", "--schedule", "full")
+    assert "proved equal to in.cubin" in patchkit_("verify", "out.cubin", "--against", "in.cubin")
+    change = recipe(here, "kernel.insert_before(kernel.find('STG')[0], 'STS [RZ], R0')")
+    patchkit_("apply", change, "in.cubin", "out.cubin", "-k", "recurse")
+    output = patchkit_("verify", "out.cubin", "--against", "in.cubin", status=1)
+    assert "recurse: differs: only the patched code has `STS [RZ], R0`" in output
+
+
+def test_an_unsafe_control_value_writes_nothing(here):
+    change = recipe(here, "for site in kernel.instructions: site.control.wait = []")
+    assert "unsafe" in patchkit_("apply", change, "in.cubin", "out.cubin", status=1)
+    assert not (here / "out.cubin").exists()
+
+
+def test_a_full_schedule_covers_the_chosen_kernels_even_if_unedited(here):
+    arguments = "in.cubin", "out.cubin", "-k", "recurse", "--schedule", "full"
+    output = patchkit_("apply", recipe(here, "pass"), *arguments)
+    assert "recurse:" in output and "dispatch" not in output
+
+
+def test_a_listing_with_liveness_assembles_to_the_input(here):
+    patchkit_("disasm", "in.cubin", "--live", "-o", "live.sass")
+    assert "// live 3: R" in (here / "live.sass").read_text().replace("P0 ", "")
+    assert "; in flight: R" in (here / "live.sass").read_text()
+    patchkit_("asm", "live.sass", "in.cubin", "out.cubin")
+    assert (here / "out.cubin").read_bytes() == (here / "in.cubin").read_bytes()

@@ -1,6 +1,7 @@
 """Just enough of the driver API to run a kernel on NumPy arrays."""
 
 import ctypes
+from typing import NamedTuple
 
 import numpy as np
 from cuda.bindings import driver
@@ -11,6 +12,11 @@ def checked(result):
     if status != driver.CUresult.CUDA_SUCCESS:
         raise RuntimeError(status.name)
     return values[0] if values else None
+
+
+class Outcome(NamedTuple):
+    arrays: list[bytes]
+    milliseconds: float
 
 
 class Device:
@@ -26,8 +32,11 @@ class Device:
             )
         )
 
-    def run(self, cubin, name, grid, block, arguments):
-        """Launch, and return each array's bytes afterwards. Other arguments are 32-bit integers."""
+    def run(self, cubin, name, grid, block, arguments, shared_bytes=0, repeats=1):
+        """Each array's bytes after the first launch, and the least time of all in milliseconds.
+
+        Other arguments are 32-bit integers.
+        """
         image = np.frombuffer(cubin, np.uint8).copy()
         module = checked(driver.cuModuleLoadData(image.ctypes.data))
         function = checked(driver.cuModuleGetFunction(module, name.encode()))
@@ -40,14 +49,26 @@ class Device:
                 values.append(np.array([int(pointer)], np.uint64))
             else:
                 values.append(np.array([argument], np.int32))
+        # Triton adds pointers to scratch memory, which these kernels do not use.
+        values += [np.zeros(1, np.uint64) for _ in range(4)]
         table = np.array([value.ctypes.data for value in values], np.uint64)
-        checked(driver.cuLaunchKernel(function, *grid, 1, block, 1, 1, 0, 0, table.ctypes.data, 0))
-        checked(driver.cuCtxSynchronize())
-        for pointer, array in buffers:
-            checked(driver.cuMemcpyDtoH(array.ctypes.data, pointer, array.nbytes))
+        limit = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        if shared_bytes:
+            checked(driver.cuFuncSetAttribute(function, limit, shared_bytes))
+        start, end = (checked(driver.cuEventCreate(0)) for _ in range(2))
+        shape, times = (*grid, 1, block, 1, 1), []
+        for repeat in range(repeats):
+            checked(driver.cuEventRecord(start, 0))
+            checked(driver.cuLaunchKernel(function, *shape, shared_bytes, 0, table.ctypes.data, 0))
+            checked(driver.cuEventRecord(end, 0))
+            checked(driver.cuCtxSynchronize())
+            times.append(checked(driver.cuEventElapsedTime(start, end)))
+            for pointer, array in buffers if not repeat else ():
+                checked(driver.cuMemcpyDtoH(array.ctypes.data, pointer, array.nbytes))
+        for pointer, _ in buffers:
             checked(driver.cuMemFree(pointer))
         checked(driver.cuModuleUnload(module))
-        return [array.tobytes() for _, array in buffers]
+        return Outcome([array.tobytes() for _, array in buffers], min(times))
 
     def link(self, cubin):
         """Link a relocatable cubin with the driver's own linker."""

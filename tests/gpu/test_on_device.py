@@ -1,25 +1,28 @@
 """Patched kernels on a real GPU. Without one, only the first test runs."""
 
 import struct
+from random import Random
 
 import numpy as np
 import pytest
 
 import patchkit
 from patchkit.inspection.checks import findings
-from tests.gpu.cases import EDITS, launches, pad, patched
+from tests.gpu.cases import EDITS, launches, patched
 from tests.support import TARGETS, sample
+from tools.survey.edits import pad, reorder
 
 LAUNCHES = launches()
+TIMED = ["gemm", "matmul", "attention"]
 ARCHS = {7: "sm_75", 8: "sm_80", 9: "sm_90", 10: "sm_100", 12: "sm_120"}
+BUILT = [(n, a) for n, launch in LAUNCHES.items() for a in TARGETS if launch.path(a).exists()]
 
 
-@pytest.mark.parametrize("arch", TARGETS)
-@pytest.mark.parametrize("name", LAUNCHES)
+@pytest.mark.parametrize(("name", "arch"), BUILT)
 def test_the_edits_below_are_accepted_and_sound(name, arch):
-    for edit in EDITS:
-        data = patched(sample(LAUNCHES[name][0], arch), name, edit)
-        assert findings(patchkit.load(data)) == ([], []), edit.__name__
+    for title, edit in EDITS.items():
+        data = patched(LAUNCHES[name].path(arch), name, *edit)
+        assert findings(patchkit.load(data)) == ([], []), title
 
 
 @pytest.fixture(scope="module")
@@ -36,39 +39,81 @@ def device():
 
 
 def path_for(device, name):
-    return sample(LAUNCHES[name][0], ARCHS[device.major])
+    if not (path := LAUNCHES[name].path(ARCHS[device.major])).exists():
+        pytest.skip(f"there is no {path.name}")
+    return path
 
 
-def results(device, name, edit=lambda kernel: None):
-    return device.run(patched(path_for(device, name), name, edit), name, *LAUNCHES[name][1:])
+def launch(device, name, data, repeats=1):
+    own = LAUNCHES[name]
+    return device.run(data, name, *own[1:], own.shared_bytes(ARCHS[device.major]), repeats)
+
+
+def results(device, name, *edit):
+    return launch(device, name, patched(path_for(device, name), name, *edit)).arrays
 
 
 @pytest.mark.gpu
-def test_the_original_computes_what_numpy_does(device):
-    a, b, c = (
-        np.frombuffer(data, np.float32).reshape(128, 128) for data in results(device, "gemm")
+@pytest.mark.parametrize(("name", "kind"), [("gemm", np.float32), ("matmul", np.float16)])
+def test_the_original_product_is_that_of_numpy(device, name, kind):
+    a, b, c = results(device, name)
+    a, b = (np.frombuffer(x, kind).reshape(2048, -1).astype(np.float32) for x in (a, b))
+    np.testing.assert_allclose(np.frombuffer(c, np.float32).reshape(2048, -1), a @ b, atol=2e-2)
+
+
+@pytest.mark.gpu
+def test_the_original_attention_is_that_of_numpy(device):
+    *inputs, out = results(device, "attention")
+    q, k, v = (np.frombuffer(x, np.float16).reshape(-1, 64).astype(np.float32) for x in inputs)
+    shares = np.exp(q[:256] @ k.T / 8)
+    expected = shares @ v / shares.sum(1, keepdims=True)
+    np.testing.assert_allclose(
+        np.frombuffer(out, np.float32).reshape(-1, 64)[:256], expected, atol=1e-4
     )
-    np.testing.assert_allclose(c, a @ b, atol=1e-4)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("edit", EDITS, ids=lambda edit: edit.__name__)
+@pytest.mark.parametrize("edit", EDITS.values(), ids=EDITS)
 @pytest.mark.parametrize("name", LAUNCHES)
 def test_results_are_bit_identical(device, name, edit):
-    assert results(device, name, edit) == results(device, name)
+    assert results(device, name, *edit) == results(device, name)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_many_random_orders(device, name):
+    expected = results(device, name)
+    for seed in range(1, 11):
+        schedule = "full" if seed % 2 else "repair"
+        assert results(device, name, reorder, schedule, seed) == expected, seed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("title", ["full", "padded", "reordered", "reordered, full"])
+@pytest.mark.parametrize("name", TIMED)
+def test_time_against_the_original(device, name, title, record_property, capsys):
+    """The ratio is reported, not judged: only the results can fail."""
+    path = path_for(device, name)
+    versions = path.read_bytes(), patched(path, name, *EDITS[title])
+    before, after = (launch(device, name, data, repeats=30) for data in versions)
+    assert after.arrays == before.arrays
+    ratio = after.milliseconds / before.milliseconds
+    record_property("time ratio", ratio)
+    with capsys.disabled():
+        print(f"\n{name}, {title}: {ratio:.3f}x the original's {before.milliseconds:.3f} ms")
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", ["interpret", "dispatch", "recurse"])
 def test_relocations_of_a_patched_object(device, name):
-    path = sample(LAUNCHES[name][0], f"{ARCHS[device.major]}.rdc")
+    path = sample(LAUNCHES[name].source, f"{ARCHS[device.major]}.rdc")
     if not path.exists():
         pytest.skip(f"there is no {path.name}")
     binary = patchkit.load(path)
     for kernel in binary.kernels + binary.functions:
-        pad(kernel)
+        pad(kernel, Random(0))
     outputs = [
-        device.run(device.link(data), name, *LAUNCHES[name][1:])
+        launch(device, name, device.link(data)).arrays
         for data in (path.read_bytes(), binary.to_bytes())
     ]
     assert outputs[0] == outputs[1]
@@ -76,7 +121,7 @@ def test_relocations_of_a_patched_object(device, name):
 
 @pytest.mark.gpu
 def test_an_edit_that_is_meant_to_change_a_result_does(device):
-    def double(kernel):
+    def double(kernel, random):
         (store,) = kernel.find("STG")
         value = store.operands[-1].registers[0]
         kernel.insert_before(store, f"FADD {value}, {value}, {value}")
@@ -89,7 +134,7 @@ def test_an_edit_that_is_meant_to_change_a_result_does(device):
 
 @pytest.mark.gpu
 def test_a_new_store_with_a_supplied_descriptor_and_a_raised_count(device):
-    def mark(kernel):
+    def mark(kernel, random):
         out = kernel.parameters[2]
         kernel.insert_before(
             kernel.at(0), f"LDC.64 R100, {out}\nMOV %v, 0x1234\nSTG.E [R100.64+0x4], %v\nEXIT"
@@ -107,5 +152,5 @@ def test_an_edited_constant_is_used(device):
     binary = patchkit.load(path_for(device, "interpret"))
     binary.constants["coefficients"].data = struct.pack("<16f", *[10] * 16)
     arguments = [np.array([5], np.uint32), np.zeros(32, np.float32), 1]
-    _, values = device.run(binary.to_bytes(), "interpret", (1, 1), 32, arguments)
+    _, values = device.run(binary.to_bytes(), "interpret", (1, 1), 32, arguments).arrays
     assert (np.frombuffer(values, np.float32) == -10).all()

@@ -11,7 +11,8 @@ EXIT = "\nEXIT {stall=5}"
 
 @pytest.mark.parametrize("path", SAMPLES + TRITON, ids=lambda path: path.stem)
 def test_the_result_is_sound_and_stalls_no_longer_than_the_compilers(path):
-    assert not (tally := schedules.regenerated(path)).examples, str(tally)
+    tally = schedules.regenerated(path)
+    assert not tally.examples, str(tally)
     chip = patchkit.load(path).cubin.isa.chip
     ours, theirs = (tally.counts[f"{chip}: stall cycles, {who}"] for who in ("ours", "vendor"))
     assert 0 < ours <= 1.02 * theirs

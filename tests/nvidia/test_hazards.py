@@ -3,7 +3,7 @@
 import pytest
 
 from patchkit.nvidia.sass import sass
-from patchkit.nvidia.timing import FOLDER, LEAST, USUAL, worst
+from patchkit.nvidia.timing import FOLDER, ISSUE, LEAST, USUAL, worst
 from tests.support import SAMPLES, TRITON, compiled, hazards_in
 from tools.survey import hazard_mutants, schedules
 
@@ -227,7 +227,7 @@ def test_each_figure_has_a_source_and_is_within_the_worst_case(path):
     for head, *lines in blocks:
         for target, cycles, *sources in map(str.split, filter(None, lines)):
             assert sources and int(cycles) > 0
-            assert target in (LEAST, USUAL) or int(cycles) <= worst(head[:-1], target)
+            assert target in (LEAST, USUAL, ISSUE) or int(cycles) <= worst(head[:-1], target)
 
 
 @pytest.mark.parametrize("path", SAMPLES + TRITON, ids=lambda path: path.stem)

@@ -8,7 +8,7 @@ from patchkit.nvidia.cubin import SHT_INFO
 from patchkit.recipe import Recipe
 from tests.support import ROOT, needs_compiler, needs_full, sample
 from tools import corpus, padding_check
-from tools.survey import codec, files
+from tools.survey import codec, files, hazard_mutants, meaning_mutants, schedules
 from tools.vendor import run
 
 CHOICES = [
@@ -34,6 +34,20 @@ def test_round_trips_and_padding(library, arch):
         assert not (tally := files.round_trip(path)).examples, str(tally)
         assert tally.counts["lines that are raw words"] == 0
         assert not (tally := files.padded(path)).examples, str(tally)
+
+
+@pytest.mark.parametrize(("library", "arch"), CHOICES)
+def test_hazards_schedules_and_proofs(library, arch):
+    for path in chosen(library, arch, 1):
+        data = path.read_bytes()
+        tallies = [schedules.untouched(path)]
+        if len(data) < 1_200_000:
+            tallies += [schedules.regenerated(path), schedules.proved(path)]
+            tallies += (
+                kind.plant(data, path.name, 1) for kind in (hazard_mutants, meaning_mutants)
+            )
+        for tally in tallies:
+            assert not tally.examples, str(tally)
 
 
 @pytest.mark.parametrize(("library", "arch"), CHOICES[:11:2])

@@ -18,8 +18,3 @@ def mark_scoreboards(table: Table, arch: str) -> None:
         for form, text in zip(forms, texts, strict=True):
             if text is None:
                 form.flags |= {flag}
-    # One form holds both WARPGROUP.ARRIVE, which the compiler lets wait, and .WAIT, which cannot.
-    for form in (form for form in forms if "no-wait" in form.flags):
-        others = [random_word(form, table, Random(seed)) or form.match for seed in range(16)]
-        if any(disassemble([word | CONTROL ^ _CHANGES["no-wait"] for word in others], arch)):
-            form.flags -= {"no-wait"}

@@ -35,7 +35,7 @@ def untouched(path: Path) -> Tally:
         tally.add(f"instructions for {routine.isa.chip}", len(program.instructions))
         tally.add("instructions in tensor kernels", len(program.instructions) * _is_tensor(routine))
         repair(draft := Draft(routine.code, program, routine.isa, routine.program))
-        if any(draft.schedule()):
+        if draft.changed() or draft.fillers:
             tally.add("CHANGED by repair", 1, f"{path.name} {routine.function.section.index}")
     return tally
 
@@ -44,7 +44,7 @@ def _stalls(routine: CubinRoutine) -> int:
     """Of the code that can run, which leaves out the padding."""
     program = routine.program()
     delays = Controls(program).delays
-    return sum(delays[i] for b in program.order if b != program.outside for i in program.spans[b])
+    return sum(delays[i] for b in program.blocks for i in program.spans[b])
 
 
 def regenerated(path: Path) -> Tally:

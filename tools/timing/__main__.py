@@ -1,4 +1,4 @@
-"""python -m tools.timing: writes formats/sass/timing/. cuRAND is kept out, to check the result."""
+"""python -m tools.timing: writes formats/sass/timing/. cuRAND and NPP are kept out of it."""
 
 import tempfile
 import tomllib
@@ -12,7 +12,8 @@ import click
 
 from patchkit.data import catalogue
 from patchkit.ir.usage import Port
-from patchkit.nvidia.timing import FOLDER, LEAST, USUAL
+from patchkit.nvidia.pipes import PIPES
+from patchkit.nvidia.timing import FOLDER, ISSUE, LEAST, USUAL
 from tools import corpus
 from tools.derive.targets import PARENTS, widest_variant
 from tools.timing.chains import compile_chains
@@ -20,21 +21,27 @@ from tools.timing.mine import Sightings, mine
 from tools.vendor import run
 
 _ROOT = Path(__file__).parents[2]
-_SOURCES = [_ROOT / "tools/derive/showcase.cu", *sorted((_ROOT / "samples").glob("*.cu"))]
+_SOURCES = [
+    _ROOT / "tools/derive/showcase.cu",
+    _ROOT / "tools/timing/workloads.cu",
+    *sorted((_ROOT / "samples").glob("*.cu")),
+]
 # Each of these runs the code of another unchanged, so it cannot need longer distances.
 _RUNS = {"sm_86": "sm_80", "sm_89": "sm_86", "sm_103": "sm_100", "sm_121": "sm_120"}
 _PUBLISHED_AS = {"sm_87": "sm_80"}
 # An addend is not needed before the factors, and no code outside reads sooner than these ports.
 _NO_LATER = {
     "wide.R": ["wide.C0", "wide.C1"],
-    "high.R": ["high.C0", "high.C1"],
     "mma.R": ["outside.R"],
     "guard.P": ["outside.P"],
     "guard.UP": ["outside.UP"],
     "uldc.UR": ["outside.UR"],
     "uconstant.UR": ["outside.UR"],
 }
-_BATCH, _PER_CUBIN = 40, 20_000
+_PLAIN = [f"{name}.R" for name, pipe in PIPES.items() if pipe.family in ("plain", "half")]
+_SAMPLED = ("cufft", "cusolver", "cusparse")
+_BATCH, _CUBINS, _PER_CUBIN = 40, 700, 20_000
+_HABIT, _LONGEST_ISSUE = 50, 32
 _HEADER = """\
 # Least distances in cycles on {chip}, from the port in brackets to each port below it.
 # Written by `python -m tools.timing`. docs/timing.md explains the ports and the sources.
@@ -76,21 +83,26 @@ def _figures(chip: str, seen: dict[str, Sightings], inherited: Figures) -> Figur
     """The least of all that is known, with every source that gives just that."""
     claims: defaultdict[tuple[Port, Port], defaultdict[int, list[str]]]
     claims = defaultdict(lambda: defaultdict(list))
-    stalls: defaultdict[Port, Counter[int]] = defaultdict(Counter)
+    habits: defaultdict[tuple[Port, Port], Counter[int]] = defaultdict(Counter)
     for ports, cycles in _published(chip):
         claims[ports][cycles].append("published")
     for origin, sightings in sorted(seen.items()):
         for (source, target, cycles), count in sightings.items():
-            claims[source, target][cycles].append(f"{origin}:{count}")
-            if target == LEAST:
-                stalls[source][cycles] += count
-    for opcode, counts in stalls.items():
-        cycles = max(counts, key=lambda stall: (counts[stall], stall))
-        claims[opcode, USUAL][cycles] = claims[opcode, LEAST][cycles]
+            if target != ISSUE:
+                claims[source, target][cycles].append(f"{origin}:{count}")
+            if target == LEAST or (target == ISSUE and origin == "library"):
+                habits[source, USUAL if target == LEAST else ISSUE][cycles] += count
+    for ports, counts in habits.items():
+        cycles = max(sorted(counts), key=counts.__getitem__)
+        if ports[1] == USUAL or (counts[cycles] >= _HABIT and cycles <= _LONGEST_ISSUE):
+            claims[ports][cycles].append(f"commonest:{counts[cycles]}")
     for ports, (cycles, _) in inherited.items():
-        claims[ports][cycles].append(_RUNS[chip])
+        if ports[1] not in (USUAL, ISSUE) or ports not in claims:
+            claims[ports][cycles].append(_RUNS[chip])
     for (source, target), by in list(claims.items()):
-        for other in _NO_LATER.get(target, ()):
+        # Every published table has a tensor result reach all the plain pipes at once.
+        is_tensor = target == "alu.R" and "MMA" in source
+        for other in _PLAIN if is_tensor else _NO_LATER.get(target, ()):
             claims[source, other][min(by)].append(target)
     return {ports: (min(by), " ".join(by[min(by)])) for ports, by in claims.items()}
 
@@ -112,6 +124,7 @@ def survey(kernels: int) -> dict[str, dict[str, Sightings]]:
         batches = product(PARENTS, range(0, kernels, _BATCH))
         jobs += (pool.submit(_from_chains, *batch) for batch in batches)
         paths = corpus.cubins("cublas") + corpus.cubins("nvjpeg")
+        paths += (path for library in _SAMPLED for path in corpus.sample(library, _CUBINS))
         jobs += (pool.submit(_from_library, path) for path in paths)
         for job in jobs:
             chip, origin, sightings = job.result()

@@ -22,6 +22,10 @@ min.s32 =r, <r, <r | min.u64 =l, <l, <l | selp.b32 =r, <r, <r, <p | selp.b64 =l,
 setp.lt.s32 =p, <r, <r | setp.lt.or.u32 =p, <r, <r, <p | setp.lt.s64 =p, <l, <l
 xor.pred =p, <p, <p | mov.b64 =l, {<r, <r} | mov.b64 {=r, _}, <l | mov.b64 {_, =r}, <l
 popc.b32 =r, <r | abs.s32 =r, <r | bfind.u32 =r, <r | @<p add.s32 =r, <r, <r
+mad.hi.cc.u32 =r, <r, <r, <r; addc.u32 =r, <r, <r
+add.cc.u32 =r, <r, <r; madc.lo.u32 =r, <r, <r, <r
+mad.lo.cc.u32 =r, <r, <r, <r; madc.hi.u32 =r, <r, <r, <r | @<p mad.wide.u32 =l, <r, <r, <l
+@<p mul.lo.u32 =r, <r, <r | @<p xor.b32 =r, <r, <r | @<p setp.lt.u32 =p, <r, <r
 """
 _FLOAT = """
 add.f32 =r, <r, <r | fma.rn.f32 =r, <r, <r, <r | min.f32 =r, <r, <r | setp.lt.f32 =p, <r, <r
@@ -43,6 +47,9 @@ st.volatile.shared.b32 [<r], <r | st.volatile.global.b64 [<l], <l
 mov.u64 =l, %clock64 | mov.u32 =r, %clock | bar.red.popc.u32 =r, 0, <p | nanosleep.u32 <r
 match.any.sync.b32 =r, <r, -1 | tex.1d.v4.s32.s32 {=r, =r, =r, =r}, [<l, {<r}]
 bar.warp.sync <r | @<p ld.volatile.global.b32 =r, [<l] | div.rn.f32 =r, <r, <r
+@<p mul.f64 =l, <l, <l | fma.rn.f64 =l, <l, 0d3fe62e42fefa39ef, 0d3c7abc9e3b39803f
+@<p add.f16x2 =r, <r, <r | @<p ld.volatile.shared.b64 =l, [<r] | @<p ex2.approx.ftz.f32 =r, <r
+@<p setp.lt.f64 =p, <l, <l | @<p mov.b64 =l, {<r, <r} | ld.local.b32 =r, [<r]
 """
 _VECTOR_SINCE = {
     80: """min.f16x2 =r, <r, <r | fma.rn.bf16x2 =r, <r, <r, <r | cvt.rn.f16x2.f32 =r, <r, <r
@@ -57,17 +64,23 @@ _VECTOR_SINCE = {
 _MMA_SINCE = {
     75: """m16n8k8 f32.f16.f16.f32 4 2 1 | m16n8k8 f16.f16.f16.f16 2 2 1
         m8n8k16 s32.s8.s8.s32 2 1 1
-        m8n8k16 s32.u8.u8.s32 2 1 1 | m8n8k32 s32.s4.s4.s32 2 1 1 | m8n8k4 f32.f16.f16.f32 8 2 2
+        m8n8k32 s32.s4.s4.s32 2 1 1 | m8n8k4 f32.f16.f16.f32 8 2 2
         m8n8k4 f16.f16.f16.f16 4 2 2 | m8n8k128 s32.b1.b1.s32.xor.popc 2 1 1""",
     80: """m16n8k16 f32.f16.f16.f32 4 4 2 | m16n8k16 f16.f16.f16.f16 2 4 2
         m16n8k8 f32.bf16.bf16.f32 4 2 1 | m16n8k16 f32.bf16.bf16.f32 4 4 2
         m16n8k4 f32.tf32.tf32.f32 4 2 1 | m16n8k8 f32.tf32.tf32.f32 4 4 2
         m16n8k16 s32.s8.s8.s32 4 2 1 | m16n8k32 s32.s8.s8.s32 4 4 2 | m16n8k32 s32.s4.s4.s32 4 2 1
         m16n8k64 s32.s4.s4.s32 4 4 2 | m16n8k128 s32.b1.b1.s32.and.popc 4 2 1
-        m16n8k256 s32.b1.b1.s32.and.popc 4 4 2 | m8n8k4 f64.f64.f64.f64 2 1 1""",
+        m16n8k256 s32.b1.b1.s32.and.popc 4 4 2 | m8n8k4 f64.f64.f64.f64 2 1 1
+        sp.m16n8k32 f32.f16.f16.f32 4 4 4 | sp.m16n8k16 f32.f16.f16.f32 4 2 2
+        sp.m16n8k32 f16.f16.f16.f16 2 4 4 | sp.m16n8k32 f32.bf16.bf16.f32 4 4 4
+        sp.m16n8k16 f32.tf32.tf32.f32 4 4 4 | sp.m16n8k64 s32.s8.s8.s32 4 4 4""",
     89: "m16n8k32 f32.e4m3.e4m3.f32 4 4 2 | m16n8k32 f16.e4m3.e4m3.f16 2 4 2",
     90: """m16n8k4 f64.f64.f64.f64 4 2 1 | m16n8k8 f64.f64.f64.f64 4 4 2
         m16n8k16 f64.f64.f64.f64 4 8 4""",
+    120: """m16n8k32 kind::mxf8f6f4.block_scale.scale_vec::1X.f32.e4m3.e4m3.f32.ue8m0 4 4 2
+        m16n8k64 kind::mxf4nvf4.block_scale.scale_vec::4X.f32.e2m1.e2m1.f32.ue4m3 4 4 2
+        m16n8k64 kind::mxf4.block_scale.scale_vec::2X.f32.e2m1.e2m1.f32.ue8m0 4 4 2""",
 }
 _TYPES = {"r": "b32", "l": "b64", "h": "b16", "p": "pred"}
 _PLACEHOLDER = re.compile(r"([=<])([rlhp])")
@@ -87,7 +100,12 @@ def _mma(entry: str) -> str:
     kind = "l" if "f64" in types else "r"
     d, a, b = map(int, counts)
     groups = (", ".join([mark + kind] * n) for mark, n in zip("=<<<", (d, a, b, d), strict=True))
-    return f"mma.sync.aligned.{shape}.row.col.{types} " + ", ".join(f"{{{g}}}" for g in groups)
+    operands = ", ".join(f"{{{g}}}" for g in groups) + ", <r, {0, 0}" * 2 * ("scale" in types)
+    if shape.startswith("sp."):
+        return (
+            f"mma.sp::ordered_metadata.sync.aligned.{shape[3:]}.row.col.{types} {operands}, <r, 0"
+        )
+    return f"mma.sync.aligned.{shape}.row.col.{types} {operands}"
 
 
 class _Chain:
@@ -117,7 +135,8 @@ class _Chain:
         places = [m.start() for m in _PLACEHOLDER.finditer(template) if m[0] == f"<{kind}"]
         chosen = {self._random.choice(places): self._random.choice(self.latest)} if places else {}
         if len(self.latest) > 1 and template.startswith("mma") and self._random.random() < 0.6:
-            chosen = dict(zip(places[-len(self.latest) :], self.latest, strict=False))
+            addend = [place for place in places if template.count("{", 0, place) == 4]
+            chosen = dict(zip(addend, self.latest, strict=False)) or chosen
         results = []
 
         def fill(match: re.Match[str]) -> str:
@@ -139,6 +158,10 @@ class _Chain:
         self.lines.append(_PLACEHOLDER.sub(fill, template))
         if not places:  # nothing else would use the chain so far
             self.keep()
+        if ";" in template:  # or the first of two results
+            self.latest = results[:1]
+            self.keep()
+            del results[0]
         self.latest = results or self.latest
 
     def keep(self) -> None:

@@ -9,9 +9,8 @@ from patchkit.analysis.distances import close_pairs
 from patchkit.analysis.program import Program
 from patchkit.ir.usage import Port
 from patchkit.nvidia.hazards.signals import Controls
-from patchkit.nvidia.pipes import PIPES
-from patchkit.nvidia.timing import LEAST, Timing, canonical
-from patchkit.nvidia.usage import UNKNOWN
+from patchkit.nvidia.timing import ISSUE, LEAST, Timing, canonical
+from patchkit.nvidia.usage import UNKNOWN, traits_of
 
 Sightings = Counter[tuple[Port, Port, int]]
 _WORST = Timing()
@@ -22,13 +21,14 @@ def mine(cubin: bytes, most_instructions: float = math.inf) -> Sightings:
     random.Random(0).shuffle(routines)
     for routine in routines:
         program = routine.program()
-        _count(program, sightings)
+        _count_pairs(program, sightings)
+        _count_stalls(program, sightings)
         if (most_instructions := most_instructions - len(program.instructions)) < 0:
             break
     return sightings
 
 
-def _count(program: Program, sightings: Sightings) -> None:
+def _count_pairs(program: Program, sightings: Sightings) -> None:
     usages, delays = program.usages, Controls(program).delays
     for first, second, registers, ports, distance, _, path in close_pairs(program, delays, _WORST):
         # A taken branch adds cycles that no stall shows, and the compiler may know that two guards
@@ -45,7 +45,21 @@ def _count(program: Program, sightings: Sightings) -> None:
             is_raw = UNKNOWN in (usages[first], usages[second])
             if not is_raw and not any(usage.writes & registers for usage in between):
                 sightings[*canonical(*ports), distance] += 1
-    for block in program.order[: -1 if program.outside in program.order else None]:
+
+
+def _count_stalls(program: Program, sightings: Sightings) -> None:
+    usages, traits, delays = program.usages, traits_of(program), Controls(program).delays
+    for block in program.blocks:
+        now, latest = 0, dict[str, tuple[int, int]]()
         for index in program.spans[block]:
-            if PIPES[(traits := usages[index].traits).pipe].spaced and usages[index] is not UNKNOWN:
-                sightings[traits.opcode, LEAST, delays[index]] += 1
+            own = traits[index]
+            if own.is_spaced:
+                sightings[own.opcode, LEAST, delays[index]] += 1
+            elif own.form and own.unit in latest:
+                earlier, then = latest[own.unit]
+                # Other instructions fill the long gaps between tensor operations.
+                is_next = earlier + 1 == index or own.family == "tensor"
+                if is_next and not usages[earlier].writes & usages[index].touches:
+                    sightings[traits[earlier].issuer, ISSUE, now - then] += 1
+            latest[own.unit] = index, now
+            now += delays[index]

@@ -112,7 +112,9 @@ class Side:
         shared = self.program.isa.space.shared
         for register, new in zip(results, values, strict=False):
             if register != ZERO:
-                if tests:
+                if tests and shared >> register & 1 and not shared >> predicate & 1:
+                    new = terms.make("if any thread", *guard, new, state[register])
+                elif tests:
                     new = terms.choose(condition, value, new, state[register])
                 state[register] = new
                 if shared >> register & 1:

@@ -7,6 +7,7 @@ The classes only ever split, and the walk is repeated until they no longer do.
 
 from collections import defaultdict
 from collections.abc import Iterator
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 from patchkit.analysis.proof.side import CLOCK, WARP, Cell, Place, Run, Side, State, Subject
@@ -48,7 +49,10 @@ class _Walk:
         self._visible = list(positions(touched[0])) if original.is_kernel else self._registers
         meanings = (*original.meanings, *patched.meanings)
         self._spaces = sorted({space for meaning in meanings for space in meaning.spaces})
-        self._classes: defaultdict[Node, dict[tuple[int, Cell], int]] = defaultdict(dict)
+        self._classes = self._explain.classes
+        program = original.program
+        order = program.flow.reverse_postorder()
+        self._ranks = {program.number[block]: rank for rank, block in enumerate(order)}
         self._returns: defaultdict[Frame, dict[Node, None]] = defaultdict(dict)
         self._find_probes(touched[0])
 
@@ -62,7 +66,22 @@ class _Walk:
             self._sides[1].probes = {i for i in reads[1] if not usages[i].writes & touched}
 
     def prove(self) -> None:
-        make, is_kernel = self._terms.make, self._sides[0].is_kernel
+        self._settle(Place(0), Place(0), is_kernel=self._sides[0].is_kernel)
+        # Code in other sections may be given the address of a function that is not called here.
+        called = {frame.callees[0] for frame in self._returns}
+        entries = [
+            [Place(s.program.spans[b].start) for b in s.program.entries[1:]] for s in self._sides
+        ]
+        if not called.issuperset(entries[0]):
+            if len(entries[0]) != len(entries[1]):
+                raise Difference(False, "they hold different numbers of functions")
+            self._visible = self._registers
+            for first, second in zip(*entries, strict=True):
+                if first not in called:
+                    self._settle(first, second, is_kernel=False)
+
+    def _settle(self, first: Place, second: Place, *, is_kernel: bool) -> None:
+        make = self._terms.make
         start: State = {r: make("unset" if is_kernel else f"given {r}") for r in self._registers}
         start |= {name: make(name) for name in (*self._spaces, WARP, CLOCK)}
         start[ZERO] = self._sides[0].zero
@@ -70,36 +89,51 @@ class _Walk:
         self._is_settled = False
         while not self._is_settled:
             self._is_settled = True
-            self._entered: dict[Node, States] = {}
-            self._counterparts: defaultdict[int, set[int | None]] = defaultdict(set)
             self._originals: defaultdict[int, set[int]] = defaultdict(set)
+            """For each access of the patched code: those of the original that it stands for."""
+            self._counterparts: defaultdict[int, set[int | None]] = defaultdict(set)
             self._unpaired: list[tuple[int, int]] = []
-            work = [(Node((Place(0), Place(0)), None), (start, dict(start)))]
-            while work:
-                node, states = work.pop()
-                if node in self._entered:
-                    self._rejoin(node, states)
-                else:
-                    work += self._step(node, self._enter(node, states))
-                if len(self._entered) > limit:
-                    raise Difference(False, "their paths cannot be paired: there are too many")
+            self._walk(Node((first, second), None), (start, dict(start)), limit)
         self._check_waits()
         self._check_shared_registers()
+
+    def _walk(self, start: Node, states: States, limit: int) -> None:
+        """In an order in which only a loop arrives at a node that has been left."""
+        first, left = {start: states}, set()
+        work: list[tuple[list[int], int, Node]] = [([], 0, start)]
+        while work:
+            left.add(node := heappop(work)[2])
+            for other, states in self._step(node, self._enter(node, first[node])):
+                if other not in first:
+                    first[other] = states
+                    self._explain.arrivals[other] = [states]
+                    heappush(work, (self._rank(other), len(first), other))
+                elif self._split(other, first[other], states) and other in left:
+                    self._is_settled = False
+            if len(first) > limit:
+                raise Difference(False, "their paths cannot be paired: there are too many")
+
+    def _rank(self, node: Node) -> list[int]:
+        """The original's places in reverse postorder: those of the calls, and then its own."""
+        indexes, frame = [node.places[0].site], node.frame
+        while frame:
+            indexes.append(frame.calls[0])
+            frame = frame.caller
+        block_of = self._sides[0].program.block_of
+        return [n for i in reversed(indexes) for n in (self._ranks.get(block_of[i], 0), i)]
 
     # Merging
 
     def _enter(self, node: Node, states: States) -> States:
-        if node in self._classes:
-            self._explain.arrivals[node] = [states]
-        self._entered[node] = states
         states = dict(states[0]), dict(states[1])
         for (side, cell), number in self._classes.get(node, {}).items():
             states[side][cell] = self._terms.make(SYMBOL, (node, number))
         return states
 
-    def _rejoin(self, node: Node, states: States) -> None:
-        first, classes = self._entered[node], self._classes[node]
-        self._explain.arrivals.setdefault(node, [first]).append(states)
+    def _split(self, node: Node, first: States, states: States) -> bool:
+        """Fit a node's classes to another arrival. True if they changed."""
+        classes = self._classes.get(node, {})
+        self._explain.arrivals[node].append(states)
         numbers: dict[tuple[int | None, Term, Term], int] = {}
         refined = {}
         for side in (0, 1):
@@ -107,9 +141,8 @@ class _Walk:
                 old, earlier = classes.get((side, cell)), first[side][cell]
                 if old is not None or term != earlier:
                     refined[side, cell] = numbers.setdefault((old, earlier, term), len(numbers))
-        if refined != classes:
-            self._classes[node], self._is_settled = refined, False
-        self._explain.classes[node] = refined
+        self._classes[node] = refined
+        return refined != classes
 
     # One step
 

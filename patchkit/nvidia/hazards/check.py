@@ -1,6 +1,7 @@
 """All the rules together, and their findings in words."""
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 from patchkit.analysis.distances import Pair
@@ -12,24 +13,31 @@ from patchkit.nvidia.hazards.asynchronous import breaches
 from patchkit.nvidia.hazards.reuse import Kept, kept_operands
 from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.hazards.spacing import SCOREBOARD, too_close
-from patchkit.nvidia.timing import LEAST, Timing
+from patchkit.nvidia.timing import LEAST, Timing, least_on_any_chip
 from patchkit.nvidia.usage import SPACE, traits_of
 
 
 class Hazard(NamedTuple):
     text: str
-    hangs_on_a_path: bool = False
-    """Whether the wait that it lacks is there, but some branch goes round it."""
+    doubt: str = ""
+    """Why it may be none."""
 
 
-def hazards(controls: Controls, timing: Timing) -> Iterator[Hazard]:
+def hazards(controls: Controls, timing: Timing, *, is_hand_written: bool) -> Iterator[Hazard]:
     program = controls.program
     for index, problem in illegal_controls(controls):
         yield Hazard(f"{program.name(index)}: {problem}")
     for collision in collisions(program, controls.signals, controls.prompt):
-        yield Hazard(describe_collision(controls, collision), _is_bypassed(controls, collision))
+        # The compiler guards every path. NVIDIA's hand-written kernels leave out those that the
+        # values of their predicates rule out, which the check cannot see.
+        is_doubtful = is_hand_written and _is_bypassed(controls, collision)
+        doubt = "It matters only if a branch goes round the wait between them" * is_doubtful
+        yield Hazard(describe_collision(controls, collision), doubt)
     for pair in too_close(controls, timing):
-        yield Hazard(describe_pair(program, pair, timing))
+        is_doubtful = not timing.is_firm(pair.ports) and pair.registers != 0
+        is_doubtful = is_doubtful and pair.distance >= least_on_any_chip(pair.ports)
+        doubt = "This pair is rarely seen here, and may be as close on other chips" * is_doubtful
+        yield Hazard(describe_pair(program, pair, timing), doubt)
     yield from (Hazard(breach.text) for breach in breaches(controls))
     for kept in kept_operands(controls):
         if kept.is_stale:
@@ -43,11 +51,9 @@ def _is_bypassed(controls: Controls, collision: Collision) -> bool:
 
 def illegal_controls(controls: Controls) -> Iterator[tuple[int, str]]:
     traits = traits_of(controls.program)
-    last = dict(
-        zip(zip(controls.schedules(), traits, strict=False), range(len(traits)), strict=False)
-    )
-    for (_, own), index in last.items():
-        if own.form and (problem := control.illegal(controls.words[index], own.form.flags)):
+    kinds = zip(controls.schedules(), [own.flags for own in traits], strict=False)
+    for (_, flags), index in dict(zip(kinds, count())).items():
+        if traits[index].form and (problem := control.illegal(controls.words[index], flags)):
             yield index, problem
 
 
@@ -71,7 +77,7 @@ def describe_pair(program: Program, pair: Pair, timing: Timing) -> str:
             f" later, before it is taken. {cure}"
         )
     writes = not ports[1].endswith("-overwrite")
-    need = f"it needs {least}" if timing.is_known(ports) else f"only {least} is known to be safe"
+    need = f"it needs {least}" if timing.is_firm(ports) else f"only {least} is known to be safe"
     clash = _clash(program, first, second, registers, writes=writes)
     return f"{clash} after {distance} cycle{'s' * (distance > 1)}, but {need}. {cure}"
 

@@ -1,10 +1,11 @@
 """Every rule that asks for a number of cycles between two instructions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from patchkit.analysis.distances import Pair, close_pairs
 from patchkit.nvidia.hazards.signals import Controls
-from patchkit.nvidia.timing import LEAST, Timing
+from patchkit.nvidia.timing import ISSUE, LEAST, Timing
+from patchkit.nvidia.usage import traits_of
 
 SCOREBOARD = "scoreboard"
 _SET_CYCLES = 2
@@ -29,3 +30,17 @@ def too_close(controls: Controls, timing: Timing) -> Iterator[Pair]:
         ports = program.usages[index].traits.opcode, LEAST
         if delays[index] < timing[ports]:
             yield from followed(index, ports, timing[ports])
+
+
+def unit_waits(controls: Controls, indexes: Iterable[int], timing: Timing) -> list[tuple[int, int]]:
+    """The instructions of a run that find their unit busy, and for how many cycles."""
+    traits, waits = traits_of(controls.program), []
+    now, free = 0, dict[str, int]()
+    for index in indexes:
+        own = traits[index]
+        if (wait := free.get(own.unit, 0) - now) > 0:
+            waits.append((index, wait))
+            now += wait
+        free[own.unit] = now + timing[own.issuer, ISSUE]
+        now += controls.delays[index]
+    return waits

@@ -20,8 +20,7 @@ class Calls:
         self._origins = Memo(self._return_origins)
 
     def _reachable_returns(self, start: int) -> set[int]:
-        is_inside = start < len(self._text.words)
-        return self._text.reach([start]) & self._returns.keys() if is_inside else set()
+        return self._text.reached_transfers(start) & self._returns.keys()
 
     def _return_origins(self, index: int) -> set[tuple[int, Holder]]:
         """Where the address that a return goes to comes from."""

@@ -5,9 +5,9 @@ from functools import cached_property
 
 from patchkit.analysis.distances import Pair
 from patchkit.analysis.flights import Collision, Flights, collisions
-from patchkit.errors import EditError
+from patchkit.errors import EditError, context
 from patchkit.ir.target import Flow
-from patchkit.nvidia.control import READ, REUSE, SCOREBOARDS, STALL, WRITE
+from patchkit.nvidia.control import READ, REUSE, SCOREBOARDS, STALL, WAIT, WRITE
 from patchkit.nvidia.hazards import check
 from patchkit.nvidia.hazards.asynchronous import breaches
 from patchkit.nvidia.hazards.reuse import kept_operands
@@ -32,9 +32,9 @@ class Cures:
         self._cure_collisions()
         self._cure_distances()
         draft = self._draft
-        for index, problem in check.illegal_controls(draft):
-            if draft.instructions[index].pinned:
-                raise EditError(f"{draft.program.name(index)}: {problem}")
+        for index in [index for index, each in enumerate(draft.instructions) if each.pinned]:
+            with context(draft.program.name(index)):
+                draft.isa.check(draft.words[index])
         for site, text in breaches(draft):
             if self._addresses(draft, site) not in self._input_breaches:
                 raise EditError(text)
@@ -43,12 +43,16 @@ class Cures:
 
     def _cure_collisions(self) -> None:
         draft, program = self._draft, self._draft.program
-        if not self.waits and not self._collisions(
-            collisions(program, draft.signals, draft.prompt)
+        # From scratch, nothing stays in flight across a call: it would seem to reach every caller.
+        closed = not self._trusts_input
+        if not (
+            closed
+            or self.waits
+            or self._collisions(collisions(program, draft.signals, draft.prompt))
         ):
             return
         while True:
-            flights = Flights(program, draft.signals, draft.prompt)
+            flights = Flights(program, draft.signals, draft.prompt, closed=closed)
             found = self._collisions(flights.collisions)
             sites, self.waits = self.waits, defaultdict(set)
             if not found and not sites:
@@ -158,7 +162,11 @@ class Cures:
 
     @cached_property
     def _input_collisions(self) -> set[tuple[int | None, ...]]:
-        compiled = self._draft.compiled
+        """A path without a wait is trusted only while the waits on the other paths all stand."""
+        draft, compiled = self._draft, self._draft.compiled
+        originals = zip(draft.code.originals.values(), compiled.words, strict=True)
+        if any(old & WAIT.mask & ~(0 if i in draft.code.gaps else i.word) for i, old in originals):
+            return set()
         found = collisions(compiled.program, compiled.signals, compiled.prompt)
         return {self._addresses(compiled, each.flight.origin, each.site) for each in found}
 

@@ -5,14 +5,12 @@ from functools import cached_property
 
 from patchkit.analysis.program import Program
 from patchkit.codec.bits import Bits, union
-from patchkit.emit.layout import Schedule
 from patchkit.ir.code import Code
 from patchkit.ir.instruction import Instruction
 from patchkit.ir.target import Flow
 from patchkit.nvidia import control
 from patchkit.nvidia.control import CONTROL, FULL_STALL, LONGEST_STAY, STALL, STAY, WAIT, WRITE
 from patchkit.nvidia.hazards.signals import Controls
-from patchkit.nvidia.pipes import PIPES
 from patchkit.nvidia.sass import Sass
 from patchkit.nvidia.timing import USUAL
 from patchkit.nvidia.usage import UNKNOWN, traits_of
@@ -48,9 +46,9 @@ class Draft(Controls):
 
     def can_take(self, index: int, bits: Bits) -> bool:
         """Whether a scheduler may give it a scoreboard in this field, or a wait."""
-        form = self.traits[index].form
+        traits = self.traits[index]
         flag = "no-wait" if bits is WAIT else "no-write" if bits is WRITE else "no-read"
-        return form is not None and flag not in form.flags and not self.is_pinned(index, bits)
+        return bool(traits.form) and flag not in traits.flags and not self.is_pinned(index, bits)
 
     def put(self, index: int, word: int) -> None:
         """Take over the control bits of a word."""
@@ -64,14 +62,11 @@ class Draft(Controls):
         self.set(index, word)
 
     def bare(self, index: int) -> int:
-        """Control bits that wait for nothing, with the stall that only the issue takes."""
+        """Control bits that wait for nothing."""
         traits = self.traits[index]
-        if traits.is_spaced:
-            stall = self.isa.timing[traits.opcode, USUAL]
-        else:
-            pipe, following = PIPES[traits.pipe], PIPES[self.traits[index + 1].pipe]
-            stall = pipe.issue if following.unit == pipe.unit else 1
-        return stalling(control.IDLE, stall)
+        return stalling(
+            control.IDLE, self.isa.timing[traits.opcode, USUAL] if traits.is_spaced else 1
+        )
 
     def wait(self, index: int, scoreboards: int) -> bool:
         """Have an instruction wait. False if the user forbade it."""
@@ -128,12 +123,9 @@ class Draft(Controls):
         else:
             self.delays[index - 1] += stall
 
-    def schedule(self) -> Schedule:
+    def changed(self) -> list[Instruction]:
         pairs = zip(self.instructions, self.words, strict=True)
-        return Schedule(
-            {instruction: word for instruction, word in pairs if word != instruction.word},
-            {self.instructions[index]: words for index, words in self.fillers.items()},
-        )
+        return [instruction for instruction, word in pairs if word != instruction.word]
 
 
 def stalling(word: int, stall: int) -> int:

@@ -2,6 +2,7 @@
 
 from patchkit.ir.target import Flow
 from patchkit.nvidia.control import HELD, REUSE, STALL, STAY
+from patchkit.nvidia.hazards.spacing import unit_waits
 from patchkit.nvidia.operation import COMMITS
 from patchkit.nvidia.schedule.cures import Cures, clear_reuse
 from patchkit.nvidia.schedule.draft import Draft, stalling
@@ -18,9 +19,7 @@ _REUSING = frozenset(
 
 def regenerate(draft: Draft) -> None:
     cures, program = Cures(draft, trusts_input=False), draft.program
-    reached = [
-        i for block in program.order if block != program.outside for i in program.spans[block]
-    ]
+    reached = [index for block in program.blocks for index in program.spans[block]]
     replaced = {old.heir: old.word for old in draft.code.gaps if old.heir}
     for index in reached:
         instruction, traits = draft.instructions[index], draft.traits[index]
@@ -36,6 +35,10 @@ def regenerate(draft: Draft) -> None:
     keep_orderings(draft, cures)
     clear_reuse(draft)
     cures.apply()
+    # Hardware would wait for a busy unit by itself, but the compiler spells that out, and so do we.
+    for block in program.blocks:
+        for index, cycles in unit_waits(draft, program.spans[block], draft.isa.timing):
+            draft.lengthen(index - 1, cycles)
     for index in reached:
         draft.put(index, stalling(draft.words[index], STALL.read(draft.words[index])))
     for index in reached:
@@ -45,7 +48,7 @@ def regenerate(draft: Draft) -> None:
 def _keep_operands(draft: Draft, index: int) -> None:
     """Flag each operand that a close instruction of the same pipe takes in the same slot."""
     traits, usages, words = draft.traits[index], draft.program.usages, draft.words
-    if traits.pipe not in _REUSING or not traits.reach or draft.is_pinned(index, REUSE):
+    if traits.pipe not in _REUSING or not traits.is_fixed or draft.is_pinned(index, REUSE):
         return
     stop = min(draft.program.spans[draft.program.block_of[index]].stop, index + _REUSE_REACH)
     for flag, slot in traits.slots.items():

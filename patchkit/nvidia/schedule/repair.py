@@ -31,7 +31,9 @@ def start_fresh_code(draft: Draft, cures: Cures) -> None:
         word = draft.bare(index)
         if instruction.address is not None:
             word = word & ~HELD | instruction.word & HELD
-        elif instruction in replaced and not illegal(replaced[instruction], form.flags):
+        elif instruction in replaced and not illegal(
+            replaced[instruction], draft.traits[index].flags
+        ):
             word = replaced[instruction] & ~REUSE.mask
         if word & instruction.word & STAY.mask:
             word |= instruction.word & REUSE.mask
