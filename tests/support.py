@@ -101,7 +101,8 @@ def compiled(source, arch="sm_90", records=()):
 
 
 def hazards_in(kernel):
-    return [problem for problem in findings(kernel.binary)[0] if "declares" not in problem]
+    problems, notes = findings(kernel.binary)
+    return [finding for finding in problems + notes if "declares" not in finding]
 
 
 def listed(kernel, schedule="repair"):

@@ -128,14 +128,17 @@ def main(runs: int, everything: bool) -> None:
                 "disasm": [*PATCHKIT, "disasm", path, "-o", listing],
                 "isa.assemble": [*python, _ASSEMBLE, patchkit.load(path).arch, lines],
                 **edits(path),
+                "verify": [*PATCHKIT, "verify", path],
+                "apply pad, all kernels": [*PATCHKIT, "apply", "pad", path, out],
             }
             if everything:
                 commands |= {
                     "every .text by the API": [*python, _TEXTS, path],
                     "asm": [*PATCHKIT, "asm", listing, path, out],
-                    "apply pad, all kernels": [*PATCHKIT, "apply", "pad", path, out],
+                    "apply pad, full": [*PATCHKIT, "apply", "pad", path, out, "--schedule", "full"],
                     "diff with that": [*PATCHKIT, "diff", path, out],
-                    "verify": [*PATCHKIT, "verify", path],
+                    "verify --against": [*PATCHKIT, "verify", out, "--against", path],
+                    "disasm --live": [*PATCHKIT, "disasm", path, "--live"],
                     "dump --eiattr": [*PATCHKIT, "dump", path, "--eiattr"],
                 }
             compare(path, commands, runs)

@@ -13,7 +13,8 @@ LEAST, USUAL = "least-stall", "usual-stall"
 """These stand for the second port in the figures of an opcode's own stall."""
 ISSUE = "issue"
 """The same, for the cycles until a unit takes its next instruction. That is no hazard."""
-_OFTEN, _WRITES = 10, ("-again", "-guarded", "-overwrite")
+RARELY = "rarely="
+_OFTEN, _WRITES = 10, ("-again", "-guarded")
 
 
 def worst(source: Port, target: Port) -> int:
@@ -69,10 +70,15 @@ class Timing(Memo[tuple[Port, Port], int]):
     def is_known(self, ports: tuple[Port, Port]) -> bool:
         return bool(self._entry(ports))
 
+    def least_seen(self, ports: tuple[Port, Port]) -> int:
+        """Vendor code has a few pairs below their floor. They pass, but new ones keep to it."""
+        last = "".join(self._entry(ports)[-1:])
+        return int(last.removeprefix(RARELY)) if last.startswith(RARELY) else self[ports]
+
     def is_firm(self, ports: tuple[Port, Port]) -> bool:
         """Whether a figure is the latency itself, and not just a distance that is safe.
 
-        Most writes that follow a write also read it, so only reads are seen at their floor.
+        Most writes that follow a write also read it, so that pair is seldom seen at its floor.
         """
         sources = self._entry(ports)[1:]
         seen = sum(int(source.partition(":")[2] or 0) for source in sources)
@@ -80,7 +86,7 @@ class Timing(Memo[tuple[Port, Port], int]):
 
 
 def least_on_any_chip(ports: tuple[Port, Port]) -> int:
-    return min(timing(path.stem)[ports] for path in FOLDER.glob("*.txt"))
+    return min(timing(path.stem).least_seen(ports) for path in FOLDER.glob("*.txt"))
 
 
 @cache

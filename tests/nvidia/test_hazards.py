@@ -50,7 +50,7 @@ CASES = {
     ),
     "uniform overwrite": (
         "UIADD3 UR4, UR5, UR6, URZ {%s}\nUMOV UR5, 0x1",
-        "stall=1",
+        "stall=2",
         "stall=4",
         "write after read on UR5",
     ),

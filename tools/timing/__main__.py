@@ -1,19 +1,20 @@
-"""python -m tools.timing: writes formats/sass/timing/. cuRAND and NPP are kept out of it."""
+"""python -m tools.timing: writes formats/sass/timing/. cuRAND is kept out, to check the result."""
 
 import tempfile
 import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from itertools import groupby, product
+from itertools import accumulate, groupby, product
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 
 from patchkit.data import catalogue
 from patchkit.ir.usage import Port
 from patchkit.nvidia.pipes import PIPES
-from patchkit.nvidia.timing import FOLDER, ISSUE, LEAST, USUAL
+from patchkit.nvidia.timing import FOLDER, ISSUE, LEAST, RARELY, USUAL
 from tools import corpus
 from tools.derive.targets import PARENTS, widest_variant
 from tools.timing.chains import compile_chains
@@ -23,7 +24,7 @@ from tools.vendor import run
 _ROOT = Path(__file__).parents[2]
 _SOURCES = [
     _ROOT / "tools/derive/showcase.cu",
-    _ROOT / "tools/timing/workloads.cu",
+    *sorted(Path(__file__).parent.glob("*.cu")),
     *sorted((_ROOT / "samples").glob("*.cu")),
 ]
 # Each of these runs the code of another unchanged, so it cannot need longer distances.
@@ -39,15 +40,15 @@ _NO_LATER = {
     "uconstant.UR": ["outside.UR"],
 }
 _PLAIN = [f"{name}.R" for name, pipe in PIPES.items() if pipe.family in ("plain", "half")]
-_SAMPLED = ("cufft", "cusolver", "cusparse")
+_SAMPLED = ("cufft", "cusolver", "cusparse", "npp")
 _BATCH, _CUBINS, _PER_CUBIN = 40, 700, 20_000
-_HABIT, _LONGEST_ISSUE = 50, 32
+_SEVERAL, _HABIT, _LONGEST_ISSUE = 5, 50, 32
 _HEADER = """\
 # Least distances in cycles on {chip}, from the port in brackets to each port below it.
 # Written by `python -m tools.timing`. docs/timing.md explains the ports and the sources.
 """
 
-Figures = dict[tuple[Port, Port], tuple[int, str]]
+Figures = dict[tuple[Port, Port], "_Figure"]
 Found = tuple[str, str, Sightings]
 
 
@@ -79,39 +80,71 @@ def _published(chip: str) -> Iterator[tuple[tuple[Port, Port], int]]:
                     yield (source, target), cycles
 
 
+class _Figure(NamedTuple):
+    cycles: int
+    sources: list[str]
+    rarely: int
+    """The least distance that was seen at all."""
+
+
+def _floors(seen: dict[str, Sightings]) -> Iterator[tuple[tuple[Port, Port], _Figure]]:
+    """A few sightings may be of a special case, so a floor needs several at or below it."""
+    counts: defaultdict[tuple[Port, Port], Counter[int]] = defaultdict(Counter)
+    for origin, sightings in seen.items():
+        for (source, target, cycles), count in sightings.items():
+            if target != ISSUE or origin == "library":
+                counts[source, target][cycles] += count
+    for (source, target), own in counts.items():
+        distances = sorted(own)
+        commonest = max(distances, key=own.__getitem__)
+        habit = _Figure(commonest, [f"commonest:{own[commonest]}"], commonest)
+        if target == LEAST:
+            yield (source, USUAL), habit
+        if target != ISSUE:
+            totals = zip(distances, accumulate(map(own.__getitem__, distances)), strict=True)
+            floor = next((cycles for cycles, total in totals if total >= _SEVERAL), distances[-1])
+            found = ((name, seen[name][source, target, floor]) for name in sorted(seen))
+            yield (
+                (source, target),
+                _Figure(floor, [f"{n}:{c}" for n, c in found if c], distances[0]),
+            )
+        elif own[commonest] >= _HABIT and commonest <= _LONGEST_ISSUE:
+            yield (source, ISSUE), habit
+
+
 def _figures(chip: str, seen: dict[str, Sightings], inherited: Figures) -> Figures:
     """The least of all that is known, with every source that gives just that."""
-    claims: defaultdict[tuple[Port, Port], defaultdict[int, list[str]]]
-    claims = defaultdict(lambda: defaultdict(list))
-    habits: defaultdict[tuple[Port, Port], Counter[int]] = defaultdict(Counter)
+    figures: Figures = {}
+
+    def claim(ports: tuple[Port, Port], new: _Figure) -> None:
+        old = figures.get(ports, new._replace(sources=[]))
+        least = min(old.cycles, new.cycles)
+        sources = [name for each in (old, new) if each.cycles == least for name in each.sources]
+        figures[ports] = _Figure(least, sources, min(old.rarely, new.rarely))
+
     for ports, cycles in _published(chip):
-        claims[ports][cycles].append("published")
-    for origin, sightings in sorted(seen.items()):
-        for (source, target, cycles), count in sightings.items():
-            if target != ISSUE:
-                claims[source, target][cycles].append(f"{origin}:{count}")
-            if target == LEAST or (target == ISSUE and origin == "library"):
-                habits[source, USUAL if target == LEAST else ISSUE][cycles] += count
-    for ports, counts in habits.items():
-        cycles = max(sorted(counts), key=counts.__getitem__)
-        if ports[1] == USUAL or (counts[cycles] >= _HABIT and cycles <= _LONGEST_ISSUE):
-            claims[ports][cycles].append(f"commonest:{counts[cycles]}")
-    for ports, (cycles, _) in inherited.items():
-        if ports[1] not in (USUAL, ISSUE) or ports not in claims:
-            claims[ports][cycles].append(_RUNS[chip])
-    for (source, target), by in list(claims.items()):
+        claim(ports, _Figure(cycles, ["published"], cycles))
+    for ports, figure in _floors(seen):
+        claim(ports, figure)
+    for ports, figure in inherited.items():
+        if ports[1] not in (USUAL, ISSUE) or ports not in figures:
+            claim(ports, figure._replace(sources=[_RUNS[chip]]))
+    for (source, target), figure in sorted(figures.items()):
         # Every published table has a tensor result reach all the plain pipes at once.
         is_tensor = target == "alu.R" and "MMA" in source
         for other in _PLAIN if is_tensor else _NO_LATER.get(target, ()):
-            claims[source, other][min(by)].append(target)
-    return {ports: (min(by), " ".join(by[min(by)])) for ports, by in claims.items()}
+            if other != target:
+                claim((source, other), figure._replace(sources=[target]))
+    return figures
 
 
 def _text(chip: str, figures: Figures) -> str:
     text = _HEADER.format(chip=chip)
     for source, rows in groupby(sorted(figures.items()), key=lambda item: item[0][0]):
         text += f"\n[{source}]\n"
-        text += "".join(f"{ports[1]:<17} {cycles:>2}  {why}\n" for ports, (cycles, why) in rows)
+        for (_, target), (cycles, sources, rarely) in rows:
+            words = sources + [f"{RARELY}{rarely}"] * (rarely < cycles)
+            text += f"{target:<17} {cycles:>2}  {' '.join(words)}\n"
     return text
 
 

@@ -16,6 +16,10 @@ from patchkit.nvidia.hazards.spacing import SCOREBOARD, too_close
 from patchkit.nvidia.timing import LEAST, Timing, least_on_any_chip
 from patchkit.nvidia.usage import SPACE, traits_of
 
+_BYPASSED = "It matters only if a branch goes round the wait between them"
+_RARE = "This pair is rarely seen on this chip, and may be as close on others"
+_STRANGE = "Nothing is known of this opcode's timing"
+
 
 class Hazard(NamedTuple):
     text: str
@@ -30,18 +34,30 @@ def hazards(controls: Controls, timing: Timing, *, is_hand_written: bool) -> Ite
     for collision in collisions(program, controls.signals, controls.prompt):
         # The compiler guards every path. NVIDIA's hand-written kernels leave out those that the
         # values of their predicates rule out, which the check cannot see.
-        is_doubtful = is_hand_written and _is_bypassed(controls, collision)
-        doubt = "It matters only if a branch goes round the wait between them" * is_doubtful
+        doubt = _BYPASSED * (is_hand_written and _is_bypassed(controls, collision))
+        doubt = doubt or _STRANGE * _is_strange(program, collision.flight.origin, timing)
         yield Hazard(describe_collision(controls, collision), doubt)
     for pair in too_close(controls, timing):
-        is_doubtful = not timing.is_firm(pair.ports) and pair.registers != 0
-        is_doubtful = is_doubtful and pair.distance >= least_on_any_chip(pair.ports)
-        doubt = "This pair is rarely seen here, and may be as close on other chips" * is_doubtful
-        yield Hazard(describe_pair(program, pair, timing), doubt)
+        if pair.ports[0] == SCOREBOARD or pair.distance < timing.least_seen(pair.ports):
+            yield Hazard(describe_pair(program, pair, timing), _doubt(program, pair, timing))
     yield from (Hazard(breach.text) for breach in breaches(controls))
     for kept in kept_operands(controls):
         if kept.is_stale:
             yield Hazard(describe_stale(program, kept))
+
+
+def _doubt(program: Program, pair: Pair, timing: Timing) -> str:
+    if pair.ports[0] == SCOREBOARD or timing.is_firm(pair.ports):
+        return ""
+    if any(_is_strange(program, index, timing) for index in (pair.first, pair.second)):
+        return _STRANGE
+    return _RARE * (pair.distance >= least_on_any_chip(pair.ports))
+
+
+def _is_strange(program: Program, index: int, timing: Timing) -> bool:
+    traits = traits_of(program)[index]
+    is_unlisted = traits.is_spaced and traits.pipe == "other"
+    return is_unlisted and not timing.is_known((traits.opcode, LEAST))
 
 
 def _is_bypassed(controls: Controls, collision: Collision) -> bool:
