@@ -197,11 +197,14 @@ def _overtakers(
         return {}
     pending = Pending(controls)
     accesses: list[list[int]] = [[] for _ in pending.fields]
-    for index, _, left in pending:
+    awaited = 0
+    for index, released, left in pending:
+        awaited |= released
         if index < len(found) and found[index].spaces:
             for number in positions(left & pending.ordered):
                 accesses[number].append(index)
-    by_field = dict(zip(pending.fields, map(frozenset, accesses), strict=True))
+    numbers = positions(awaited & pending.ordered)
+    by_field = {pending.fields[number]: frozenset(accesses[number]) for number in numbers}
     stages: dict[int, tuple[frozenset[int] | None, ...]] = {}
     for index in ordered:
         done, read = by_field.get((index, WRITE)), by_field.get((index, READ))

@@ -61,6 +61,10 @@ EQUAL = {
         "CS2R R8, SR_CLOCKLO | CS2R R2, SR_CLOCKLO" + USE,
     ),
     "a guard as a branch": ("@P0 EXIT" + USE, "@!P0 BRA on | EXIT | on:" + USE),
+    "a dead value under two guards": (
+        "@P0 MOV R2, R0 | @P1 MOV R2, R1 | @P0 STS [R2], R3",
+        "MOV R2, 0x7 | @P0 MOV R2, R0 | @P1 MOV R2, R1 | @P0 STS [R2], R3",
+    ),
     "opposite guards": (
         "MOV R2, R0 | @P0 MOV R2, R1" + USE,
         "@P0 MOV R2, R1 | @!P0 MOV R2, R0" + USE,

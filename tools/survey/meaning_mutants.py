@@ -69,6 +69,9 @@ def _feeders(block: list[Instruction]) -> Iterator[Instruction]:
 
 def _values(block: list[Instruction], random: Random) -> Iterator[tuple[str, Change]]:
     feeders = list(_feeders(block))[::-1]
+    # Under the guard of its store, an instruction would do all that it did before.
+    guards = {i.text.partition(" ")[0].lstrip("@!") for i in block}
+    unused = [f"P{number}" for number in range(7) if f"P{number}" not in guards]
     for instruction in feeders:
         text = instruction.text.replace(".reuse", "")
         if number := re.search(r"(?<=[ +])0x[0-9a-f]+", text):
@@ -93,7 +96,8 @@ def _values(block: list[Instruction], random: Random) -> Iterator[tuple[str, Cha
         ):
             yield "instruction dropped", _remove(instruction)
             yield "instruction run twice", _replace(instruction, f"{text}\n{text}")
-        yield "guard added", _replace(instruction, f"@P{random.randrange(7)} {text}")
+        if unused:
+            yield "guard added", _replace(instruction, f"@{random.choice(unused)} {text}")
     for first, second in pairwise(feeders):
         if (
             first.writes & second.reads

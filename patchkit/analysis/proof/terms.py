@@ -4,6 +4,8 @@ from collections.abc import Hashable
 
 Term = int
 CHOICE, SYMBOL = "choice", "symbol"
+_DEPTH = 3
+"""Guarded writes to one register are seldom stacked deeper."""
 
 
 class Terms:
@@ -22,12 +24,14 @@ class Terms:
     def arguments(self, term: Term) -> list[Term]:
         return [part for part in self.parts[term][1:] if isinstance(part, int)]
 
-    def given(self, term: Term, condition: Term, value: bool) -> Term:
+    def given(self, term: Term, condition: Term, value: bool, depth: int = _DEPTH) -> Term:
         """What a term comes to where a condition has this value."""
-        parts = self.parts[term]
-        if parts[0] is CHOICE and parts[1] == condition:
-            return self.arguments(term)[1 if value else 2]
-        return term
+        if self.parts[term][0] is not CHOICE or not depth:
+            return term
+        own, *ways = self.arguments(term)
+        if own == condition:
+            return ways[not value]
+        return self.make(CHOICE, own, *(self.given(w, condition, value, depth - 1) for w in ways))
 
     def choose(self, condition: Term, value: bool, new: Term, old: Term) -> Term:
         """`new` where the condition has this value, and `old` elsewhere."""

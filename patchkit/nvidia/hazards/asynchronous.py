@@ -22,16 +22,13 @@ def breaches(controls: Controls) -> Iterator[Breach]:
 
 
 def _commits(controls: Controls, commits: list[int]) -> Iterator[Breach]:
-    """One DEPBAR counts the groups of all commits of a kind, so they share their scoreboard."""
-    program = controls.program
-    first: dict[str, tuple[int, int]] = {}
     for index in commits:
-        held = controls.signals[index].written | controls.signals[index].read
-        other, others = first.setdefault(program.traits[index].opcode, (index, held))
-        if not held or held != others:
-            how = f"on another scoreboard than {program.name(other)}" if held else "on none"
-            cure = "Give it the scoreboard that the DEPBAR names"
-            yield Breach(index, f"{program.name(index)} counts a group of copies {how}. {cure}")
+        if not controls.signals[index].written | controls.signals[index].read:
+            yield Breach(
+                index,
+                f"{controls.program.name(index)} ends a group of copies that nothing can wait for."
+                " Give it the scoreboard that the DEPBAR names",
+            )
 
 
 def _unfenced(controls: Controls) -> Iterator[Breach]:

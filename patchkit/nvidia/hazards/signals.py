@@ -15,7 +15,7 @@ DRAIN = 32
 WARPGROUP = 6
 """The counter of warpgroup MMAs, which is numbered behind the scoreboards."""
 _SHIFT, _ONES = SCHEDULE.positions[0], SCHEDULE.ones
-_COUNTED = re.compile(r"\S+ (?:SB(\d)|gsb0), (0x\w+)(?:, \{(.*)\})?")
+_COUNTED, _DRAINED = re.compile(r"(?:SB(\d)|gsb0), (0x\w+)"), re.compile(r"\{.*\}")
 _SPELLERS = frozenset(["DEPBAR", "WARPGROUP", "BGMMA", "HGMMA", "IGMMA", "QGMMA"])
 
 
@@ -36,12 +36,11 @@ def spelt_signals(operation: SassOperation) -> Signals:
     """What an instruction waits for or holds by its operands."""
     if operation.opcode.endswith("GMMA"):
         return Signals(0, operation.spelling.endswith("gsb0") << WARPGROUP, 0)
-    match = _COUNTED.fullmatch(operation.spelling)
-    if operation.is_guarded or not match:
-        return Signals(0, 0, 0)
-    waits = 1 << COUNTERS * int(match[2], 16) + int(match[1] or WARPGROUP)
-    drained = (1 << int(number) for number in re.findall(r"\d", match[3] or ""))
-    return Signals(waits | sum(drained), 0, 0)
+    text, waits = operation.spelling * (not operation.is_guarded), 0
+    if match := _COUNTED.search(text):
+        waits = 1 << COUNTERS * int(match[2], 16) + int(match[1] or WARPGROUP)
+    drained = re.findall(r"\d", "".join(_DRAINED.findall(text)))
+    return Signals(waits | sum(1 << int(number) for number in drained), 0, 0)
 
 
 class Controls:

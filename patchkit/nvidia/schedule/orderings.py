@@ -60,7 +60,13 @@ class Pending:
         for number, (index, bits) in enumerate(self.fields):
             self._own[index] |= 1 << number
             self._by_scoreboard[bits.read(controls.words[index])] |= 1 << number
-        self.ordered = union(own for index, own in self._own.items() if is_ordered(controls, index))
+        traits = traits_of(controls.program)
+        self.ordered = union(
+            1 << number
+            for number, (index, bits) in enumerate(self.fields)
+            # That a global access has read its operands says nothing about memory.
+            if (bits is WRITE or traits[index].pipe != "global") and is_ordered(controls, index)
+        )
 
     def _walk(self, block: int, pending: int) -> Iterator[tuple[int, int, int]]:
         signals = self._controls.signals
@@ -86,6 +92,6 @@ def orderings(controls: Controls) -> Iterator[Ordering]:
     pending, traits = Pending(controls), traits_of(controls.program)
     for site, released, _ in pending:
         if released:
-            is_fence = traits[site].opcode == "NOP" or _is_fence(traits[site])
+            is_fence = traits[site].opcode in ("NOP", "DEPBAR") or _is_fence(traits[site])
             for number in positions(released if is_fence else released & pending.ordered):
                 yield Ordering(*pending.fields[number], site)

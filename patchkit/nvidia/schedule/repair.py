@@ -47,10 +47,11 @@ def start_late(draft: Draft, cures: Cures, index: int) -> None:
     traits = draft.traits[index]
     bits = scoreboard_for(traits.form) if traits.form else None
     if traits.opcode in COMMITS:
-        others = (i.word for i in draft.code.originals.values() if i.opcode == traits.opcode)
+        if draft.instructions[index].address is not None:
+            return
         # Every DEPBAR that the compiler writes for a group of copies names scoreboard 0.
-        held = next(others, _COMMIT_BITS[traits.opcode].write(HELD, 0))
-        draft.put(index, draft.words[index] & ~HELD | held & HELD)
+        held = _COMMIT_BITS[traits.opcode].write(HELD, 0)
+        draft.put(index, draft.words[index] & ~HELD | held)
         return
     if traits.is_spaced:
         draft.wait(index, EVERY_SCOREBOARD)
