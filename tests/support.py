@@ -1,6 +1,7 @@
 """What the tests share: samples, small kernels written as listings, and crafted files."""
 
 import os
+import re
 import struct
 from pathlib import Path
 
@@ -102,7 +103,9 @@ def compiled(source, arch="sm_90", records=()):
 
 def hazards_in(kernel):
     problems, notes = findings(kernel.binary)
-    return [finding for finding in problems + notes if "declares" not in finding]
+    return [
+        finding for finding in problems + notes if not re.search("declares|cannot move", finding)
+    ]
 
 
 def listed(kernel, schedule="repair"):

@@ -149,7 +149,12 @@ UNEQUAL = {
     "an acquire": (
         f"LDG.E.STRONG.GPU R3, {GLOBAL} {{write=1}} | NOP {{wait=1}} | LDS R2, [R1]",
         f"LDG.E.STRONG.GPU R3, {GLOBAL} {{write=1}} | NOP | LDS R2, [R1]",
-        "`LDS R2, [R1]` at 0x50 no longer waits",
+        "nothing waits for `LDG",
+    ),
+    "a late acquire": (
+        f"LDG.E.STRONG.GPU R3, {GLOBAL} {{write=1}} | NOP {{wait=1}} | LDS R2, [R1]",
+        f"LDG.E.STRONG.GPU R3, {GLOBAL} {{write=1}} | LDS R2, [R1] | NOP {{wait=1}}",
+        "`LDS R2, [R1]` at 0x40 no longer waits",
     ),
     "a uniform register of the other path": (
         "UMOV UR6, 0x1 | @P0 BRA on | STS [R0], R1 | EXIT | on: | MOV R2, UR6" + USE,
