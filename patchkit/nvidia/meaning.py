@@ -7,8 +7,6 @@ from functools import lru_cache
 from patchkit.analysis.program import Program
 from patchkit.codec.bits import Bits
 from patchkit.data import catalogue
-from patchkit.elf.image import Relocation
-from patchkit.ir.instruction import Label
 from patchkit.ir.meaning import ZERO, Kind, Meaning
 from patchkit.ir.operands import Register
 from patchkit.ir.target import Flow
@@ -17,10 +15,9 @@ from patchkit.memo import LIMIT
 from patchkit.nvidia.control import CONTROL, READ, WRITE
 from patchkit.nvidia.function import Function
 from patchkit.nvidia.hazards.signals import Controls
-from patchkit.nvidia.operation import PREDICATE_MOVES, SassOperation, operation_of, use_of
+from patchkit.nvidia.landmarks import Landmarks
+from patchkit.nvidia.operation import PREDICATE_MOVES, SassOperation, use_of
 from patchkit.nvidia.pipes import PIPES
-from patchkit.nvidia.relocations import addend_of, relocation_type
-from patchkit.nvidia.sass import SIZE
 from patchkit.nvidia.schedule.orderings import Pending, is_ordered
 from patchkit.nvidia.usage import SPACE, SassTraits
 
@@ -41,7 +38,7 @@ def meanings(function: Function, program: Program) -> list[Meaning]:
         _meaning(instruction.word & ~CONTROL, usage)
         for instruction, usage in zip(program.instructions, program.usages, strict=False)
     ]
-    places = _Places(function, program)
+    places = Landmarks(function, program)
     for index, instruction in enumerate(program.instructions):
         if found[index].operator is not None and (instruction.link or index in places.relocations):
             found[index] = found[index]._replace(
@@ -132,59 +129,6 @@ def _kind(operation: SassOperation, usage: Usage) -> tuple[Kind, tuple[str, ...]
     elif PIPES[traits.pipe].worst and traits.pipe not in ("branch", "rpcmov"):
         return Kind.PURE, ()
     return Kind.EFFECT, _EVERY_SPACE
-
-
-class _Places:
-    """Describes a code address by what stands there, since its number changes with any edit."""
-
-    def __init__(self, function: Function, program: Program) -> None:
-        self._function, self._program = function, program
-        self.relocations: dict[int, list[Relocation]] = {}
-        for relocation in function.relocations:
-            self.relocations.setdefault(relocation.offset // SIZE, []).append(relocation)
-
-    def operator(self, index: int, operator: Hashable) -> Hashable:
-        instruction = self._program.instructions[index]
-        assert isinstance(operator, tuple)
-        opcode, word = operator
-        described: list[Hashable] = []
-        if instruction.link:
-            place = instruction.link.place
-            operation = operation_of(instruction)
-            field = operation.form and (operation.form.target or operation.immediate_field)
-            word &= ~(field.bits.mask if field else 0)
-            if isinstance(place, Label) and instruction.flow is Flow.NEXT:
-                described.append(
-                    self._behind(index, self._program.flow.position[place] - 1, is_loose=True)
-                )
-            elif not isinstance(place, Label):
-                anchor = (place.instruction.address or 0) // SIZE
-                described.append((place.side, self._behind(index, anchor)))
-        for relocation in self.relocations.get(index, ()):
-            kind, symbol = relocation_type(relocation.type), relocation.symbol
-            addend: Hashable = addend_of(self._function.cubin.image, relocation)
-            if (
-                symbol.section == self._function.section.index
-                and isinstance(addend, int)
-                and addend
-            ):
-                addend = self._behind(index, (symbol.value + addend) // SIZE - 1)
-                word &= ~Bits.parse(kind.bits).mask if kind.bits else -1
-            described.append((kind.name, symbol.name, addend))
-        return opcode, word, *described
-
-    def _behind(self, index: int, anchor: int, *, is_loose: bool = False) -> Hashable:
-        """Which instruction of its kind the anchor is, counted from the one that names it."""
-        usages = self._program.usages
-        if not 0 <= anchor < len(usages) - 1:
-            return anchor < 0
-        between = usages[min(index, anchor) + 1 : max(index, anchor) + is_loose]
-        if is_loose:
-            return anchor > index, sum(usage.traits.flow is not Flow.NEXT for usage in between)
-        opcode, barriers = usages[anchor].traits.opcode, SPACE.files["B"]
-        own = usages[index].touches & barriers
-        alike = sum(u.traits.opcode == opcode and u.touches & barriers == own for u in between)
-        return opcode, anchor > index, usages[anchor].touches & barriers == own, alike
 
 
 def _overtakers(

@@ -84,9 +84,13 @@ class Timing(Memo[tuple[Port, Port], int]):
         seen = sum(int(source.partition(":")[2] or 0) for source in sources)
         return "published" in sources or (seen >= _OFTEN and not ports[1].endswith(_WRITES))
 
-
-def least_on_any_chip(ports: tuple[Port, Port]) -> int:
-    return min(timing(path.stem).least_seen(ports) for path in FOLDER.glob("*.txt"))
+    def least_plausible(self, ports: tuple[Port, Port]) -> int:
+        """The least on any chip. If none has the pair, the most that its first port ever needs."""
+        chips = [timing(path.stem) for path in FOLDER.glob("*.txt")]
+        if known := [chip.least_seen(ports) for chip in chips if chip.is_known(ports)]:
+            return min(known)
+        row = self._rows[canonical(*ports)[0]]
+        return max((int(entry[0]) for entry in row.values()), default=self[ports])
 
 
 @cache

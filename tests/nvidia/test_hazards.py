@@ -2,6 +2,7 @@
 
 import pytest
 
+from patchkit.inspection.checks import findings
 from patchkit.nvidia.sass import sass
 from patchkit.nvidia.timing import FOLDER, ISSUE, LEAST, USUAL, worst
 from tests.support import SAMPLES, TRITON, compiled, hazards_in
@@ -235,3 +236,10 @@ def test_compiled_code_has_none_but_planted_ones_are_caught(path):
     assert not (tally := schedules.untouched(path)).examples, str(tally)
     tally = hazard_mutants.plant(path.read_bytes(), path.name)
     assert tally.counts["hazards planted"] and not tally.examples, str(tally)
+
+
+def test_a_pair_that_is_not_known_well_is_a_note_unless_it_is_far_too_close():
+    code = "R2UR P3, UR4, R0 {%s}\n@P3 MOV R1, RZ" + END
+    (note,) = findings(compiled(code % "stall=13 yield").binary)[1]
+    assert "rarely seen" in note
+    assert findings(compiled(code % "stall=2").binary)[0]

@@ -205,3 +205,10 @@ def test_registers_of_a_warpgroup_mma_are_out_of_bounds(address, text, why):
     kernel.insert_before(kernel.at(address), text)
     with pytest.raises(patchkit.EditError, match=why):
         kernel.binary.to_bytes()
+
+
+def test_nothing_new_is_in_flight_when_registers_are_given_up():
+    kernel = compiled("NOP\nUSETMAXREG.DEALLOC.CTAPOOL 0x18 {stall=6}" + EXIT, "sm_90a")
+    kernel.insert_before(kernel.at(0x0), "STS [R0], R1")
+    store, _, release = saved(kernel).instructions[:3]
+    assert store.control.read in release.control.wait

@@ -13,11 +13,11 @@ from patchkit.nvidia.hazards.asynchronous import breaches
 from patchkit.nvidia.hazards.reuse import Kept, kept_operands
 from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.hazards.spacing import SCOREBOARD, too_close
-from patchkit.nvidia.timing import LEAST, Timing, least_on_any_chip
+from patchkit.nvidia.timing import LEAST, Timing
 from patchkit.nvidia.usage import SPACE, traits_of
 
 _BYPASSED = "It matters only if a branch goes round the wait between them"
-_RARE = "This pair is rarely seen on this chip, and may be as close on others"
+_RARE = "This pair is rarely seen on this chip, and may need no more"
 _STRANGE = "Nothing is known of this opcode's timing"
 
 
@@ -51,7 +51,7 @@ def _doubt(program: Program, pair: Pair, timing: Timing) -> str:
         return ""
     if any(_is_strange(program, index, timing) for index in (pair.first, pair.second)):
         return _STRANGE
-    return _RARE * (pair.distance >= least_on_any_chip(pair.ports))
+    return _RARE * (pair.distance >= timing.least_plausible(pair.ports))
 
 
 def _is_strange(program: Program, index: int, timing: Timing) -> bool:

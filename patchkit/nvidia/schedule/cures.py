@@ -5,26 +5,25 @@ from functools import cached_property
 
 from patchkit.analysis.distances import Pair
 from patchkit.analysis.flights import Collision, Flights, collisions
+from patchkit.codec.bits import union
 from patchkit.errors import EditError, context
 from patchkit.ir.target import Flow
-from patchkit.nvidia.control import READ, REUSE, SCOREBOARDS, STALL, WAIT, WRITE
+from patchkit.nvidia.control import READ, SCOREBOARDS, STALL, WAIT, WRITE
 from patchkit.nvidia.hazards import check
 from patchkit.nvidia.hazards.asynchronous import breaches
-from patchkit.nvidia.hazards.reuse import kept_operands
-from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.hazards.spacing import too_close
-from patchkit.nvidia.schedule.draft import Draft
+from patchkit.nvidia.schedule.draft import SET_BY_USER, Draft
 from patchkit.nvidia.schedule.orderings import settles
+from patchkit.nvidia.schedule.precedents import Precedents
 from patchkit.nvidia.schedule.scoreboards import Need, allocate
 from patchkit.nvidia.usage import UNKNOWN
-
-_SET_BY_USER = "a control value that was set by hand is unsafe: "
 
 
 class Cures:
     def __init__(self, draft: Draft, *, trusts_input: bool) -> None:
         """With `trusts_input`, two instructions may stay as close as the input has them."""
         self._draft, self._trusts_input = draft, trusts_input
+        self._precedents = Precedents(draft)
         self.waits: defaultdict[Need, set[int]] = defaultdict(set)
         """Waits that are wanted whatever the registers need."""
 
@@ -35,9 +34,9 @@ class Cures:
         for index in [index for index, each in enumerate(draft.instructions) if each.pinned]:
             with context(draft.program.name(index)):
                 draft.isa.check(draft.words[index])
-        for site, text in breaches(draft):
-            if self._addresses(draft, site) not in self._input_breaches:
-                raise EditError(text)
+        for breach in breaches(draft):
+            if not self._precedents.has_breach(breach):
+                raise EditError(breach.text)
 
     # Scoreboards
 
@@ -64,9 +63,15 @@ class Cures:
             if lacking:
                 allocate(draft, lacking, flights)
             self._add_waits(sites, dict(zip(needs, found, strict=True)))
-        for index in draft.spaced if draft.taken else ():
-            if settles(draft, index):
-                draft.wait(index, draft.taken)
+        fresh = (draft.signals[index] for index in draft.fresh)
+        if held := (draft.taken | union(s.written | s.read for s in fresh)) & WAIT.ones:
+            for index in self.settling:
+                draft.wait(index, held)
+
+    @cached_property
+    def settling(self) -> list[int]:
+        """The instructions across which nothing may stay in flight."""
+        return [index for index in self._draft.spaced if settles(self._draft, index)]
 
     def _held(self, need: Need) -> int | None:
         scoreboard = need.bits.read(self._draft.words[need.origin])
@@ -80,7 +85,7 @@ class Cures:
             if self._held(need) is not None or self._draft.can_take(origin, bits):
                 return need
         is_pinned = self._draft.is_pinned(origin, WRITE) or self._draft.is_pinned(origin, READ)
-        raise EditError(_SET_BY_USER * is_pinned + check.describe_collision(self._draft, collision))
+        raise EditError(SET_BY_USER * is_pinned + check.describe_collision(self._draft, collision))
 
     def _add_waits(self, sites: dict[Need, set[int]], causes: dict[Need, Collision]) -> None:
         draft, program = self._draft, self._draft.program
@@ -91,25 +96,17 @@ class Cures:
                 for index in lasts if site == len(draft.words) else [site]:
                     if not draft.wait(index, 1 << (self._held(need) or 0)) and need in causes:
                         cause = causes[need]._replace(site=site)
-                        raise EditError(_SET_BY_USER + check.describe_collision(draft, cause))
+                        raise EditError(SET_BY_USER + check.describe_collision(draft, cause))
 
     def _collisions(self, found: list[Collision]) -> list[Collision]:
-        return [
-            collision
-            for collision in found
-            if not self._is_trusted(collision.flight.origin, collision.site)
-            or self._addresses(self._draft, collision.flight.origin, collision.site)
-            not in self._input_collisions
-        ]
+        return [c for c in found if not (self._trusts_input and self._precedents.has_collision(c))]
 
     # Stalls
 
     def _cure_distances(self) -> None:
         draft = self._draft
         for pair in sorted(too_close(draft, draft.isa.timing), key=lambda p: (p.second, -p.first)):
-            least = pair.least
-            if self._is_trusted(pair.first, pair.second):
-                least = min(least, self._input_distance(pair))
+            least = self._precedents.least(pair) if self._trusts_input else pair.least
             way = self._way(pair)
             if (missing := least - sum(draft.delays[index] for index in way)) > 0:
                 self._lengthen(pair, way, missing)
@@ -140,7 +137,7 @@ class Cures:
             if can_fill and (is_raw or not all(draft.is_pinned(index, STALL) for index in own)):
                 draft.fill_behind(own[-1], missing)
                 return
-        raise EditError(_SET_BY_USER + check.describe_pair(draft.program, pair, draft.isa.timing))
+        raise EditError(SET_BY_USER + check.describe_pair(draft.program, pair, draft.isa.timing))
 
     def _is_cut(self, index: int) -> bool:
         """Whether the user made one of the compiler's stalls shorter."""
@@ -149,54 +146,3 @@ class Cures:
             return False
         position = (instruction.address or 0) // draft.isa.size(instruction.word)
         return draft.delays[index] < draft.compiled.delays[position]
-
-    # What the input already has. Hand-written code may know more than the model does.
-
-    def _is_trusted(self, *indexes: int) -> bool:
-        return self._trusts_input and None not in self._addresses(self._draft, *indexes)
-
-    @staticmethod
-    def _addresses(controls: Controls, *indexes: int) -> tuple[int | None, ...]:
-        instructions = controls.program.instructions
-        return tuple(instructions[i].address if i < len(instructions) else -1 for i in indexes)
-
-    @cached_property
-    def _input_collisions(self) -> set[tuple[int | None, ...]]:
-        """A path without a wait is trusted only while the waits on the other paths all stand."""
-        draft, compiled = self._draft, self._draft.compiled
-        originals = zip(draft.code.originals.values(), compiled.words, strict=True)
-        if any(old & WAIT.mask & ~(0 if i in draft.code.gaps else i.word) for i, old in originals):
-            return set()
-        found = collisions(compiled.program, compiled.signals, compiled.prompt)
-        return {self._addresses(compiled, each.flight.origin, each.site) for each in found}
-
-    @cached_property
-    def _input_breaches(self) -> set[tuple[int | None, ...]]:
-        compiled = self._draft.compiled
-        return {self._addresses(compiled, breach.site) for breach in breaches(compiled)}
-
-    @cached_property
-    def _input_distances(self) -> dict[tuple[object, ...], int]:
-        compiled = self._draft.compiled
-        pairs = sorted(too_close(compiled, self._draft.isa.timing), key=lambda p: -p.distance)
-        return {(*self._addresses(compiled, p.first, p.second), p.ports): p.distance for p in pairs}
-
-    def _input_distance(self, pair: Pair) -> int:
-        key = *self._addresses(self._draft, pair.first, pair.second), pair.ports
-        return self._input_distances.get(key, pair.least)
-
-
-def clear_reuse(draft: Draft) -> None:
-    """Take off each flag that is stale, or that an edit has parted from its reader."""
-    seams = bytearray(len(draft.words) + 2)
-    for index in (*draft.fresh, *draft.gaps):
-        seams[index] = 1
-    for kept in list(kept_operands(draft, seams)):
-        is_new = draft.instructions[kept.site].fresh
-        if draft.is_pinned(kept.site, REUSE):
-            if kept.is_stale:
-                raise EditError(_SET_BY_USER + check.describe_stale(draft.program, kept))
-        elif kept.is_stale or (
-            not kept.is_taken if is_new else any(seams[kept.site + 1 : kept.end + 1])
-        ):
-            draft.set(kept.site, draft.words[kept.site] & ~kept.flag)

@@ -15,6 +15,7 @@ from patchkit.nvidia.sass import Sass
 from patchkit.nvidia.timing import USUAL
 from patchkit.nvidia.usage import UNKNOWN, traits_of
 
+SET_BY_USER = "a control value that was set by hand is unsafe: "
 _SHORT_STALL = 2
 
 

@@ -3,9 +3,10 @@
 from patchkit.ir.instruction import Instruction
 from patchkit.nvidia.control import HELD, READ, REUSE, SCOREBOARDS, STAY, WAIT, WRITE, illegal
 from patchkit.nvidia.operation import COMMITS, SIGNALS, scoreboard_for
-from patchkit.nvidia.schedule.cures import Cures, clear_reuse
+from patchkit.nvidia.schedule.cures import Cures
 from patchkit.nvidia.schedule.draft import Draft
 from patchkit.nvidia.schedule.orderings import orderings
+from patchkit.nvidia.schedule.reuse import clear_reuse
 from patchkit.nvidia.schedule.scoreboards import Need
 
 EVERY_SCOREBOARD = WAIT.ones
@@ -58,7 +59,7 @@ def start_late(draft: Draft, cures: Cures, index: int) -> None:
     if bits and (draft.can_take(index, bits) or bits.read(draft.words[index]) in SCOREBOARDS):
         if traits.opcode in SIGNALS:
             cures.waits[Need(index, bits)].update(draft.program.following(index))
-        elif bits is WRITE:
+        elif bits is WRITE or cures.settling:
             cures.waits[Need(index, bits)] |= set()  # even a result that nothing reads is tracked
 
 

@@ -2,9 +2,10 @@
 
 from patchkit.nvidia.control import FULL_STALL, SCOREBOARDS
 from patchkit.nvidia.operation import scoreboard_for
-from patchkit.nvidia.schedule.cures import Cures, clear_reuse
+from patchkit.nvidia.schedule.cures import Cures
 from patchkit.nvidia.schedule.draft import Draft
 from patchkit.nvidia.schedule.repair import EVERY_SCOREBOARD, keep_orderings, start_fresh_code
+from patchkit.nvidia.schedule.reuse import clear_reuse
 from patchkit.nvidia.schedule.scoreboards import Need
 
 
