@@ -55,7 +55,7 @@ def _count_stalls(program: Program, sightings: Sightings) -> None:
             own = traits[index]
             if own.is_spaced:
                 sightings[own.opcode, LEAST, delays[index]] += 1
-            elif own.form and own.unit in latest:
+            elif own.form and own.unit in latest and own.opcode != "NOP":
                 earlier, then = latest[own.unit]
                 # Other instructions fill the long gaps between tensor operations.
                 is_next = earlier + 1 == index or own.family == "tensor"
