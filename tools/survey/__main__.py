@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import patchkit
 from tools import corpus
 from tools.derive.targets import PARENTS, widest_variant
 from tools.survey import codec, files, hazard_mutants, meaning_mutants, schedules
@@ -49,6 +50,16 @@ def _moderate() -> list[Path]:
     return [path for path in paths if path.stat().st_size < 1.5e6]
 
 
+def _tensor_files() -> list[Path]:
+    """For each target of cuBLAS, three of the smaller cubins that start with a tensor kernel."""
+    found: dict[str, list[Path]] = {}
+    for path in corpus.sample("cublas", 10_000):
+        own = found.setdefault(corpus.arch_of(path), [])
+        if len(own) < 3 and path.stat().st_size < 4e6:
+            own += [path] * any(map(schedules.is_tensor, patchkit.load(path).routines[:2]))
+    return [path for paths in found.values() for path in paths]
+
+
 def _hazard_mutants(path: Path) -> Tally:
     return hazard_mutants.plant(path.read_bytes(), path.name, each=1)
 
@@ -71,10 +82,7 @@ CHECKS: dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]] = 
         lambda: corpus.sample("cublas", CUBLAS_SAMPLE) + corpus.cubins("nvjpeg"),
     ),
     "full-held-out": (schedules.regenerated, lambda: corpus.cubins("curand")),
-    "full": (
-        schedules.regenerated,
-        lambda: corpus.sample("cublas", 200) + corpus.sample("nvjpeg", 100),
-    ),
+    "full-tensor": (schedules.regenerated, _tensor_files),
     "proofs": (schedules.proved, _moderate),
     "hazard-mutants": (_hazard_mutants, _moderate),
     "meaning-mutants": (_meaning_mutants, _moderate),

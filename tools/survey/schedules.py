@@ -18,7 +18,7 @@ from tools.vendor import run
 _LARGEST_KERNEL = 8000
 
 
-def _is_tensor(routine: CubinRoutine) -> bool:
+def is_tensor(routine: CubinRoutine) -> bool:
     return any(traits.opcode.endswith("MMA") for traits in set(routine.program().traits))
 
 
@@ -33,7 +33,7 @@ def untouched(path: Path) -> Tally:
         program = routine.program()
         tally.add("instructions", len(program.instructions))
         tally.add(f"instructions for {routine.isa.chip}", len(program.instructions))
-        tally.add("instructions in tensor kernels", len(program.instructions) * _is_tensor(routine))
+        tally.add("instructions in tensor kernels", len(program.instructions) * is_tensor(routine))
         repair(draft := Draft(routine.code, program, routine.isa, routine.program))
         if draft.changed() or draft.fillers:
             tally.add("CHANGED by repair", 1, f"{path.name} {routine.function.section.index}")
@@ -63,7 +63,7 @@ def regenerated(path: Path) -> Tally:
         tally.add("REJECTED by nvdisasm", 1, f"{path.name} {listing.stderr[:200]}")
     for old, new in zip(binary.routines, result.routines, strict=True):
         tally.add("kernels")
-        for group in (old.isa.chip, *[f"{old.isa.chip} tensor"] * _is_tensor(old)):
+        for group in (old.isa.chip, *[f"{old.isa.chip} tensor"] * is_tensor(old)):
             tally.add(f"{group}: stall cycles, vendor", _stalls(old))
             tally.add(f"{group}: stall cycles, ours", _stalls(new))
     return tally

@@ -42,7 +42,7 @@ _NO_LATER = {
 _PLAIN = [f"{name}.R" for name, pipe in PIPES.items() if pipe.family in ("plain", "half")]
 _SAMPLED = ("cufft", "cusolver", "cusparse", "npp")
 _BATCH, _CUBINS, _PER_CUBIN = 40, 700, 20_000
-_SEVERAL, _HABIT, _LONGEST_ISSUE = 5, 50, 32
+_SEVERAL, _HABIT = 5, 50
 _HEADER = """\
 # Least distances in cycles on {chip}, from the port in brackets to each port below it.
 # Written by `python -m tools.timing`. docs/timing.md explains the ports and the sources.
@@ -108,7 +108,7 @@ def _floors(seen: dict[str, Sightings]) -> Iterator[tuple[tuple[Port, Port], _Fi
                 (source, target),
                 _Figure(floor, [f"{n}:{c}" for n, c in found if c], distances[0]),
             )
-        elif own[commonest] >= _HABIT and commonest <= _LONGEST_ISSUE:
+        elif own[commonest] >= _HABIT:
             yield (source, ISSUE), habit
 
 

@@ -30,8 +30,16 @@ def regenerate(draft: Draft) -> None:
     # Hardware would wait for a busy unit by itself, but the compiler spells that out, and so do we.
     for block in program.blocks:
         for index, cycles in unit_waits(draft, program.spans[block], draft.isa.timing):
-            draft.lengthen(index - 1, cycles)
+            _delay(draft, range(program.spans[block].start, index), cycles)
     for index in reached:
         draft.put(index, stalling(draft.words[index], STALL.read(draft.words[index])))
     for index in reached:
         keep_operands(draft, index)
+
+
+def _delay(draft: Draft, before: range, cycles: int) -> None:
+    """A long wait is spread over the empty instructions that the compiler put there for it."""
+    for index in reversed(before):
+        cycles = draft.lengthen(index, cycles)
+        if not cycles or draft.program.usages[index].touches:
+            return
