@@ -130,9 +130,9 @@ def _figures(chip: str, seen: dict[str, Sightings], inherited: Figures) -> Figur
         if ports[1] not in (USUAL, ISSUE) or ports not in figures:
             claim(ports, figure._replace(sources=[_RUNS[chip]]))
     for (source, target), figure in sorted(figures.items()):
-        # Every published table has a tensor result reach all the plain pipes at once.
-        is_tensor = target == "alu.R" and "MMA" in source
-        for other in _PLAIN if is_tensor else _NO_LATER.get(target, ()):
+        # Every published table has the result of CS2R or an MMA reach all the plain pipes at once.
+        is_flat = target == "alu.R" and ("MMA" in source or source == "clock.R")
+        for other in _PLAIN if is_flat else _NO_LATER.get(target, ()):
             if other != target:
                 claim((source, other), figure._replace(sources=[target]))
     return figures
