@@ -16,6 +16,8 @@ from patchkit.nvidia.operation import SETTLES, UNORDERED, operation_of
 from patchkit.nvidia.usage import SassTraits, traits_of
 
 _ORDERED = {"STRONG", "MMIO"}
+_ONE_WAY = ("global", "mbarrier")
+"""No later access has to wait for a store or an arrival: their read scoreboard is for registers."""
 
 
 class Ordering(NamedTuple):
@@ -64,8 +66,7 @@ class Pending:
         self.ordered = union(
             1 << number
             for number, (index, bits) in enumerate(self.fields)
-            # That a global access has read its operands says nothing about memory.
-            if (bits is WRITE or traits[index].pipe != "global") and is_ordered(controls, index)
+            if (bits is WRITE or traits[index].pipe not in _ONE_WAY) and is_ordered(controls, index)
         )
 
     def _walk(self, block: int, pending: int) -> Iterator[tuple[int, int, int]]:
