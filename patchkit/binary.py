@@ -15,8 +15,9 @@ from patchkit.nvidia.cubin import Cubin
 from patchkit.nvidia.function import Function
 from patchkit.nvidia.rewrite import rewrite
 from patchkit.nvidia.routine import CubinRoutine
+from patchkit.nvidia.schedule.modes import MODES
 
-SCHEDULES = ("repair", "full", "serial")
+SCHEDULES = tuple(MODES)
 _FATBIN = b"\x50\xed\x55\xba"
 _NAMES_SHOWN = 8
 

@@ -39,8 +39,6 @@ class Operation(Protocol):
     flow: Flow
 
     @property
-    def is_known(self) -> bool: ...
-    @property
     def is_conditional(self) -> bool: ...
     @property
     def asks_only_guard(self) -> bool:

@@ -114,7 +114,7 @@ def _kind(operation: SassOperation, usage: Usage) -> tuple[Kind, tuple[str, ...]
         return Kind.NOTHING, ()
     if opcode in _LOADS or opcode in _STORES:
         spaces = _LOADS.get(opcode) or _STORES[opcode]
-        if {"STRONG", "MMIO"}.isdisjoint(operation.modifiers):
+        if not operation.is_strong:
             # A last use may drop what it has read.
             is_plain = opcode in _LOADS and "LU" not in operation.modifiers
             return Kind.LOAD if is_plain else Kind.EFFECT, spaces

@@ -77,8 +77,9 @@ class SassOperation:
         return self.pointer is not None
 
     @property
-    def is_known(self) -> bool:
-        return self.form is not None
+    def is_strong(self) -> bool:
+        """Whether it is a volatile or atomic access."""
+        return "STRONG" in self.modifiers or "MMIO" in self.modifiers
 
     @property
     def weight(self) -> int:

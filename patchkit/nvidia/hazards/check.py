@@ -101,7 +101,7 @@ def describe_pair(program: Program, pair: Pair, timing: Timing) -> str:
 def describe_collision(controls: Controls, collision: Collision) -> str:
     flight, index, registers = collision
     program, (_, written, read) = controls.program, controls.signals[flight.origin]
-    held = (written if flight.writes else read or written) & 0x3F
+    held = (written if flight.writes else read or written) & control.EVERY_SCOREBOARD
     if program.usages[flight.origin].traits.pipe == "warpgroup":
         cure = "No control word can wait for a warpgroup MMA: only `WARPGROUP.DEPBAR.LE gsb0` does"
     elif held:

@@ -8,7 +8,7 @@ from patchkit.analysis.flights import Collision, Flights, collisions
 from patchkit.codec.bits import union
 from patchkit.errors import EditError, context
 from patchkit.ir.target import Flow
-from patchkit.nvidia.control import READ, SCOREBOARDS, STALL, WAIT, WRITE
+from patchkit.nvidia.control import EVERY_SCOREBOARD, READ, SCOREBOARDS, STALL, WRITE
 from patchkit.nvidia.hazards import check
 from patchkit.nvidia.hazards.asynchronous import breaches
 from patchkit.nvidia.hazards.spacing import too_close
@@ -64,7 +64,7 @@ class Cures:
                 allocate(draft, lacking, flights)
             self._add_waits(sites, dict(zip(needs, found, strict=True)))
         fresh = (draft.signals[index] for index in draft.fresh)
-        if held := (draft.taken | union(s.written | s.read for s in fresh)) & WAIT.ones:
+        if held := (draft.taken | union(s.written | s.read for s in fresh)) & EVERY_SCOREBOARD:
             for index in self.settling:
                 draft.wait(index, held)
 
@@ -81,9 +81,8 @@ class Cures:
         """Operands are free sooner than results, so they get a scoreboard of their own."""
         origin = collision.flight.origin
         for bits in (WRITE,) if collision.flight.writes else (READ, WRITE):
-            need = Need(origin, bits)
-            if self._held(need) is not None or self._draft.can_take(origin, bits):
-                return need
+            if self._draft.can_hold(origin, bits):
+                return Need(origin, bits)
         is_pinned = self._draft.is_pinned(origin, WRITE) or self._draft.is_pinned(origin, READ)
         raise EditError(SET_BY_USER * is_pinned + check.describe_collision(self._draft, collision))
 

@@ -28,6 +28,8 @@ class Draft(Controls):
         self.instructions, self.traits = program.instructions, traits_of(program)
         self.fresh = [index for index, each in enumerate(self.instructions) if each.fresh]
         self.gaps = program.flow.gaps
+        self.replaced = {old.heir: old.word for old in code.gaps if old.heir}
+        """For each replacement, the word that it stands for."""
         self.fillers: dict[int, list[int]] = {}
         """NOPs in front of an instruction."""
         self.taken = 0
@@ -50,6 +52,10 @@ class Draft(Controls):
         traits = self.traits[index]
         flag = "no-wait" if bits is WAIT else "no-write" if bits is WRITE else "no-read"
         return bool(traits.form) and flag not in traits.flags and not self.is_pinned(index, bits)
+
+    def can_hold(self, index: int, bits: Bits) -> bool:
+        """Whether it has a scoreboard in this field, or may be given one."""
+        return bits.read(self.words[index]) in control.SCOREBOARDS or self.can_take(index, bits)
 
     def put(self, index: int, word: int) -> None:
         """Take over the control bits of a word."""

@@ -12,7 +12,7 @@ from patchkit.nvidia.schedule.reuse import clear_reuse, keep_operands
 def regenerate(draft: Draft) -> None:
     cures, program = Cures(draft, trusts_input=False), draft.program
     reached = [index for block in program.blocks for index in program.spans[block]]
-    replaced = {old.heir: old.word for old in draft.code.gaps if old.heir}
+    replaced = draft.replaced
     for index in reached:
         instruction, traits = draft.instructions[index], draft.traits[index]
         if not traits.form:

@@ -10,12 +10,11 @@ from typing import NamedTuple
 from patchkit.analysis.solve import forwards
 from patchkit.codec.bits import Bits, union
 from patchkit.ir.usage import positions
-from patchkit.nvidia.control import READ, SCOREBOARDS, WRITE
+from patchkit.nvidia.control import EVERY_SCOREBOARD, READ, SCOREBOARDS, WRITE
 from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.operation import SETTLES, UNORDERED, operation_of
 from patchkit.nvidia.usage import SassTraits, traits_of
 
-_ORDERED = {"STRONG", "MMIO"}
 _ONE_WAY = ("global", "mbarrier")
 """No later access has to wait for a store or an arrival: their read scoreboard is for registers."""
 
@@ -31,7 +30,7 @@ def is_ordered(controls: Controls, index: int) -> bool:
     """Whether other memory accesses may have to come after an operation."""
     traits = traits_of(controls.program)[index]
     if traits.pipe == "global":
-        return not _ORDERED.isdisjoint(operation_of(controls.program.instructions[index]).modifiers)
+        return operation_of(controls.program.instructions[index]).is_strong
     return _is_fence(traits) or traits.pipe == "tensor_memory" or traits.opcode == "ATOMS"
 
 
@@ -73,7 +72,7 @@ class Pending:
         signals = self._controls.signals
         for index in self._controls.program.spans[block]:
             released = 0
-            if waits := signals[index].waits & 0x3F:
+            if waits := signals[index].waits & EVERY_SCOREBOARD:
                 released = pending & union(self._by_scoreboard[n] for n in positions(waits))
             pending ^= released
             yield index, released, pending

@@ -1,7 +1,16 @@
 """`--schedule repair`: keeps the compiler's control words, and adds the least that edits need."""
 
 from patchkit.ir.instruction import Instruction
-from patchkit.nvidia.control import HELD, READ, REUSE, SCOREBOARDS, STAY, WAIT, WRITE, illegal
+from patchkit.nvidia.control import (
+    EVERY_SCOREBOARD,
+    HELD,
+    READ,
+    REUSE,
+    STAY,
+    WAIT,
+    WRITE,
+    illegal,
+)
 from patchkit.nvidia.operation import COMMITS, SIGNALS, scoreboard_for
 from patchkit.nvidia.schedule.cures import Cures
 from patchkit.nvidia.schedule.draft import Draft
@@ -9,7 +18,6 @@ from patchkit.nvidia.schedule.orderings import orderings
 from patchkit.nvidia.schedule.reuse import clear_reuse
 from patchkit.nvidia.schedule.scoreboards import Need
 
-EVERY_SCOREBOARD = WAIT.ones
 _COMMIT_BITS = {"LDGDEPBAR": WRITE, "UTMACMDFLUSH": READ}
 
 
@@ -24,7 +32,7 @@ def repair(draft: Draft) -> None:
 
 def start_fresh_code(draft: Draft, cures: Cures) -> None:
     """New code starts bare. Moved code and replacements keep what others may be waiting for."""
-    replaced = {old.heir: old.word for old in draft.code.gaps if old.heir}
+    replaced = draft.replaced
     for index in draft.fresh:
         instruction, form = draft.instructions[index], draft.traits[index].form
         if not form:
@@ -56,7 +64,7 @@ def start_late(draft: Draft, cures: Cures, index: int) -> None:
         return
     if traits.is_spaced:
         draft.wait(index, EVERY_SCOREBOARD)
-    if bits and (draft.can_take(index, bits) or bits.read(draft.words[index]) in SCOREBOARDS):
+    if bits and draft.can_hold(index, bits):
         if traits.opcode in SIGNALS:
             cures.waits[Need(index, bits)].update(draft.program.following(index))
         elif bits is WRITE or cures.settling:
@@ -74,5 +82,5 @@ def keep_orderings(draft: Draft, cures: Cures) -> None:
         place = position[gap] if gap else draft.index_of[originals[site]]
         if holder and place < len(draft.words):
             index = draft.index_of[holder]
-            if draft.can_take(index, bits) or bits.read(draft.words[index]) in SCOREBOARDS:
+            if draft.can_hold(index, bits):
                 cures.waits[Need(index, bits)].add(place)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from patchkit.analysis.flights import COUNTERS, Flight, Flights, State
 from patchkit.codec.bits import Bits, union
 from patchkit.ir.usage import positions
-from patchkit.nvidia.control import READ, SCOREBOARDS, WRITE
+from patchkit.nvidia.control import EVERY_SCOREBOARD, READ, SCOREBOARDS, WRITE
 from patchkit.nvidia.pipes import PIPES
 from patchkit.nvidia.schedule.draft import Draft
 
@@ -33,7 +33,7 @@ def allocate(draft: Draft, sites: dict[Need, set[int]], flights: Flights) -> Non
     waits = [0] * len(SCOREBOARDS)
     busy: list[defaultdict[int, int]] = [defaultdict(int) for _ in SCOREBOARDS]
     for index, signals in enumerate(draft.signals):
-        for scoreboard in positions(signals.waits & 0x3F):
+        for scoreboard in positions(signals.waits & EVERY_SCOREBOARD):
             waits[scoreboard] |= 1 << index
 
     def cycles(need: Need) -> int:

@@ -1,10 +1,10 @@
 """`--schedule serial`: lets nothing overlap with an edit, which helps to tell timing from logic."""
 
-from patchkit.nvidia.control import FULL_STALL, SCOREBOARDS
+from patchkit.nvidia.control import EVERY_SCOREBOARD, FULL_STALL
 from patchkit.nvidia.operation import scoreboard_for
 from patchkit.nvidia.schedule.cures import Cures
 from patchkit.nvidia.schedule.draft import Draft
-from patchkit.nvidia.schedule.repair import EVERY_SCOREBOARD, keep_orderings, start_fresh_code
+from patchkit.nvidia.schedule.repair import keep_orderings, start_fresh_code
 from patchkit.nvidia.schedule.reuse import clear_reuse
 from patchkit.nvidia.schedule.scoreboards import Need
 
@@ -19,7 +19,7 @@ def serialise(draft: Draft) -> None:
         draft.wait(index, EVERY_SCOREBOARD)
         form = draft.traits[index].form
         bits = scoreboard_for(form) if form and draft.traits[index].late_writes else None
-        if bits and (draft.can_take(index, bits) or bits.read(draft.words[index]) in SCOREBOARDS):
+        if bits and draft.can_hold(index, bits):
             cures.waits[Need(index, bits)].update(program.following(index))
     # A NOP only makes distances longer, so nothing has to drain for it.
     seams = {*draft.gaps, *(index for index in draft.fresh if draft.traits[index].opcode != "NOP")}
