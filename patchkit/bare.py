@@ -1,79 +1,104 @@
 """The bare codec: bytes to instructions and text to bytes, with no container and no analysis."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Container
+from itertools import accumulate, repeat
+from typing import NamedTuple
 
-from patchkit.asm.syntax import Statement, split_place, statements
-from patchkit.errors import AssemblyError, context
+from patchkit.asm.syntax import LABEL, Statement, split_place, statements
+from patchkit.errors import AssemblyError, FormatError, context
 from patchkit.ir.instruction import Instruction
-from patchkit.nvidia.sass import SIZE, Sass, sass
+from patchkit.ir.target import InstructionSet
 
 _NOT_PLAIN = re.compile(r"^\.|[/#{;`]")
 
 
-def isa(arch: str) -> "Isa":
-    """The codec of a target, such as `sm_90a`."""
-    return Isa(sass(arch.strip().lower()))
+def isa(arch: str, *, wave: int | None = None) -> "Isa":
+    """The codec of a target, such as `sm_90a` or `gfx1100`. From gfx10 on, `wave` is 32 or 64."""
+    arch = arch.strip().lower()
+    if arch.startswith("gfx"):
+        from patchkit.amd.isa import instruction_set
+        from patchkit.amd.targets import target
+
+        return Isa(instruction_set(target(arch.partition(":")[0], wave)))
+    from patchkit.nvidia.sass import sass
+
+    if wave not in (None, 32):
+        raise FormatError(f"{arch} has no wave{wave}")
+    return Isa(sass(arch))
+
+
+class _Use(NamedTuple):
+    """An instruction that names a label."""
+
+    line: int
+    address: int
+    word: int
+    label: str
 
 
 class Isa:
-    def __init__(self, codec: Sass) -> None:
+    def __init__(self, codec: InstructionSet) -> None:
         self._codec = codec
         self.name = codec.name
 
     def disassemble(self, code: bytes) -> list[Instruction]:
-        """The instructions from address 0. A word that no form matches has the opcode `.raw`."""
+        """The instructions from address 0. A word that no form matches is `.raw` or `.long`."""
         codec, words = self._codec, self._codec.words(bytes(code))
-        return [Instruction(codec, word, index * SIZE) for index, word in enumerate(words)]
+        addresses = accumulate(map(codec.size, words), initial=0)
+        return list(map(Instruction, repeat(codec), words, addresses))
 
     def assemble(self, text: str) -> bytes:
         """The bytes from address 0. Control bits that no annotation gives are made safe."""
-        lines = text.removeprefix("\ufeff").splitlines()
-        labels = _labels(lines) if ":" in text else {}
+        codec, lines = self._codec, (text := text.removeprefix("\ufeff")).splitlines()
+        names = set(LABEL.findall(text)) if ":" in text else set()
+        labels: dict[str, int] = {}
+        uses: list[_Use] = []
         known: dict[str, bytes] = {}  # the lines whose bytes do not depend on where they stand
         code = bytearray()
         number = 0
         try:
-            for number, line in enumerate(lines, 1):  # noqa: B007 (the handler reads it)
-                word = known.get(line)
-                if word:
+            for number, line in enumerate(lines, 1):
+                if word := known.get(line):
                     code += word
-                elif labels or _NOT_PLAIN.search(plain := line.strip(" \t;")) or not plain:
-                    for statement in statements(line):
-                        code += self._encode(statement, len(code), labels)
-                else:
-                    word, is_relative = self._codec.assemble(plain, len(code))
+                elif _is_plain(plain := line.rstrip(" \t;").lstrip(), names):
+                    word, is_relative = codec.assemble(plain, len(code))
                     code += word
                     if not is_relative:
                         known[line] = word
+                else:
+                    for statement in statements(line, codec.comment):
+                        if statement.label in labels:
+                            raise AssemblyError(f"the label {statement.label} stands twice")
+                        labels |= {statement.label: len(code)} if statement.label else {}
+                        if statement.text:
+                            encoded, name = self._encode(statement, len(code), names)
+                            uses += [_Use(number, len(code), encoded, name)] if name else []
+                            code += codec.encode([encoded])
         except AssemblyError as error:
             raise AssemblyError(f"line {number}: `{lines[number - 1].strip()}`: {error}") from None
+        for number, address, encoded, name in uses:
+            with context(f"line {number}: `{lines[number - 1].strip()}`"):
+                if name not in labels:
+                    raise AssemblyError(f"there is no label {name}")
+                linked = codec.write_address(
+                    encoded, address, codec.addressing(encoded), labels[name]
+                )
+            code[address : address + codec.size(linked)] = codec.encode([linked])
         return bytes(code)
 
-    def _encode(self, statement: Statement, address: int, labels: Mapping[str, int]) -> bytes:
-        if not statement.text:
-            return b""
-        codec = self._codec
+    def _encode(
+        self, statement: Statement, address: int, labels: Container[str]
+    ) -> tuple[int, str | None]:
         text, name = split_place(statement.text, labels)
-        word, pinned = codec.parse(text, statement.annotation, address)
-        if name is not None:
-            if name not in labels:
-                raise AssemblyError(f"there is no label {name}")
-            word = codec.write_address(word, address, codec.addressing(word), labels[name])
+        word, pinned = self._codec.parse(text, statement.annotation, address)
         if pinned and text[0] != ".":
-            codec.check(word)
-        return word.to_bytes(SIZE, "little")
+            self._codec.check(word)
+        return word, name
 
 
-def _labels(lines: list[str]) -> dict[str, int]:
-    labels: dict[str, int] = {}
-    address = 0
-    for number, line in enumerate(lines, 1):
-        with context(f"line {number}"):
-            for statement in statements(line):
-                if statement.label in labels:
-                    raise AssemblyError(f"the label {statement.label} stands twice")
-                if statement.label:
-                    labels[statement.label] = address
-                address += SIZE * bool(statement.text)
-    return labels
+def _is_plain(line: str, labels: Container[str]) -> bool:
+    """Whether it is one instruction, with no label, comment or annotation."""
+    if not line or _NOT_PLAIN.search(line):
+        return False
+    return not labels or not (LABEL.match(line) or split_place(line, labels)[1])

@@ -1,29 +1,77 @@
 """A loaded GPU binary."""
 
-from collections.abc import Iterable
-from fnmatch import fnmatchcase
-from functools import cached_property
+from __future__ import annotations
 
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any, Protocol
+
+from patchkit.elf.image import Image
 from patchkit.elf.schema import MAGIC
 from patchkit.emit.report import Report, printable
 from patchkit.errors import FormatError, PatchkitError, context
 from patchkit.files import PathLike, read_bytes, write_atomically
 from patchkit.kernel import Kernel
 from patchkit.names import demangle
-from patchkit.nvidia.constants import Constant, constants_of
-from patchkit.nvidia.cubin import Cubin
-from patchkit.nvidia.function import Function
-from patchkit.nvidia.rewrite import rewrite
-from patchkit.nvidia.routine import CubinRoutine
-from patchkit.nvidia.schedule.modes import MODES
 
-SCHEDULES = tuple(MODES)
-_FATBIN = b"\x50\xed\x55\xba"
+if TYPE_CHECKING:
+    from patchkit.nvidia.constants import Constant
+
+SCHEDULES = ("repair", "full", "serial")
+_EM_CUDA = 190
+_WRAPPERS: dict[bytes | tuple[bytes, ...], str] = {
+    b"\x50\xed\x55\xba": "a fatbin. `cuobjdump -xelf all` takes the cubins out of it",
+    (b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"): (
+        "an offload bundle. `clang-offload-bundler --unbundle` takes the code objects out of it"
+    ),
+}
 _NAMES_SHOWN = 8
 
 
-def load(source: PathLike | bytes | bytearray | memoryview) -> "Binary":
-    """Load a cubin from a path or from memory. No kernel is lifted until it is asked about."""
+class Container(Protocol):
+    """A vendor's kind of file."""
+
+    image: Image
+    is_amd: bool
+
+    @property
+    def arch(self) -> str: ...
+    @property
+    def routines(self) -> Sequence[Any]: ...
+    @property
+    def constants(self) -> Mapping[str, Constant]: ...
+    def require_tables(self) -> None:
+        """Refuse a target whose code cannot be decoded."""
+
+    def rewrite(self, routines: list[Any], schedule: str) -> tuple[bytes, Report]:
+        """The file with these routines written anew."""
+
+
+def _open(data: bytes) -> Container:
+    """Each vendor's code is imported only for its own files."""
+    for magic, what in _WRAPPERS.items():
+        if data.startswith(magic):
+            raise FormatError(f"this is {what}")
+    if not data.startswith(MAGIC):
+        if b".version" in data[:4096] and b".target" in data[:4096]:
+            raise FormatError("this is PTX. `ptxas` compiles it to a cubin")
+        raise FormatError("this is not a cubin, nor an AMD code object")
+    if int.from_bytes(data[18:20], "little") == _EM_CUDA:
+        from patchkit.nvidia.container import CubinFile
+
+        return CubinFile(data)
+    from patchkit.amd.containers import open_container
+
+    if container := open_container(data):
+        return container
+    raise FormatError(
+        "this ELF file is not a cubin, nor an AMD code object. `cuobjdump -xelf all` and"
+        " `llvm-objdump --offloading` take those out of a library or program"
+    )
+
+
+def load(source: PathLike | bytes | bytearray | memoryview) -> Binary:
+    """Load a GPU binary from a path or from memory. No kernel is lifted until it is asked about."""
     if isinstance(source, bytes | bytearray | memoryview):
         return Binary(bytes(source))
     data = read_bytes(source)
@@ -33,16 +81,8 @@ def load(source: PathLike | bytes | bytearray | memoryview) -> "Binary":
 
 class Binary:
     def __init__(self, data: bytes) -> None:
-        if data.startswith(_FATBIN):
-            raise FormatError("this is a fatbin. `cuobjdump -xelf all` takes the cubins out of it")
-        if not data.startswith(MAGIC):
-            is_ptx = b".version" in data[:4096] and b".target" in data[:4096]
-            raise FormatError(
-                "this is PTX. `ptxas` compiles it to a cubin" if is_ptx else "this is not a cubin"
-            )
-        self.cubin = Cubin(data)
-        self.arch = self.cubin.arch
-        self.routines = [CubinRoutine(Function(self.cubin, s)) for s in self.cubin.code_sections]
+        self.container = _open(data)
+        self.arch, self.routines = self.container.arch, self.container.routines
         self._wrappers = {routine: Kernel(self, routine) for routine in self.routines}
 
     @property
@@ -51,7 +91,7 @@ class Binary:
 
     @property
     def functions(self) -> list[Kernel]:
-        """Device functions with a section of their own, as in `-rdc` objects."""
+        """Device functions that are no part of one kernel."""
         return [kernel for routine, kernel in self._wrappers.items() if not routine.is_kernel]
 
     def select(self, *patterns: str) -> list[Kernel]:
@@ -74,25 +114,22 @@ class Binary:
             raise PatchkitError(f"{pattern!r} matches more than one kernel. {_listed(found)}")
         return found[0]
 
-    def routines_of(self, kernels: Iterable[Kernel]) -> list[CubinRoutine]:
+    def routines_of(self, kernels: Iterable[Kernel]) -> list[Any]:
         chosen = set(kernels)
         return [routine for routine, kernel in self._wrappers.items() if kernel in chosen]
 
     def require_arch(self, arch: str) -> None:
         """`sm_90` also stands for its variants."""
-        if arch.strip().lower() not in (self.arch, self.arch.rstrip("af")):
+        if arch.strip().lower() not in (
+            self.arch,
+            self.arch.rstrip("af" * self.arch.startswith("sm_")),
+        ):
             raise PatchkitError(f"the file holds code for {self.arch}, not for {arch}")
 
-    @cached_property
-    def constants(self) -> dict[str, Constant]:
-        """The variables in constant banks. A name that repeats gets `#2`, `#3` and so on."""
-        constants: dict[str, Constant] = {}
-        for constant in constants_of(self.cubin):
-            name, count = constant.name, 1
-            while name in constants:
-                name = f"{constant.name}#{(count := count + 1)}"
-            constants[name] = constant
-        return constants
+    @property
+    def constants(self) -> Mapping[str, Constant]:
+        """The variables in a cubin's constant banks."""
+        return self.container.constants
 
     def build(
         self, *, schedule: str = "repair", only: Iterable[Kernel] | None = None
@@ -105,11 +142,10 @@ class Binary:
             raise PatchkitError(
                 f"the schedule {schedule!r} is not available. Use one of {', '.join(SCHEDULES)}"
             )
-        constants = self.constants.values() if "constants" in vars(self) else ()
         is_full = schedule == "full"
         chosen = set(self.routines if only is None else self.routines_of(only))
         routines = [r for r in self.routines if r.is_changed or (is_full and r in chosen)]
-        return rewrite(self.cubin, routines, constants, schedule)
+        return self.container.rewrite(routines, schedule)
 
     def to_bytes(self, *, schedule: str = "repair", only: Iterable[Kernel] | None = None) -> bytes:
         return self.build(schedule=schedule, only=only)[0]

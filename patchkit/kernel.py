@@ -18,6 +18,7 @@ from patchkit.ir.operands import Parameter, Register
 from patchkit.ir.target import InstructionSet
 
 if TYPE_CHECKING:
+    from patchkit.amd.resources import Resources
     from patchkit.binary import Binary
 
 
@@ -25,7 +26,9 @@ class Routine(Protocol):
     """What a vendor's container provides for one kernel or function."""
 
     name: str
-    requested_registers: int
+    is_kernel: bool
+    number: int
+    """What a listing calls it by: names may repeat."""
 
     @property
     def isa(self) -> InstructionSet: ...
@@ -39,8 +42,15 @@ class Routine(Protocol):
     def registers(self) -> int: ...
     @property
     def is_changed(self) -> bool: ...
+    @property
+    def resources(self) -> Resources: ...
+    def request_registers(self, count: int) -> None: ...
+    def is_relocated(self, instruction: Instruction) -> bool:
+        """Whether the file says what goes into one of its operands."""
+
+    def unedited(self) -> Routine: ...
     def liveness(self) -> Iterator[tuple[Instruction, int, int]]: ...
-    def pick_registers(self, width: int, snippet: str) -> list[str]: ...
+    def pick_registers(self, width: int, snippet: str, line: str) -> list[str]: ...
     def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]: ...
 
 
@@ -90,7 +100,14 @@ class Kernel:
             raise EditError(
                 f"{printable(self.name)}: {self.registers} registers cannot become {count}"
             )
-        self.routine.requested_registers = count
+        with context(printable(self.name)):
+            self.routine.request_registers(count)
+
+    @property
+    def resources(self) -> Resources:
+        """On AMD: a live view of the register counts and memory sizes, all assignable."""
+        with context(printable(self.name)):
+            return self.routine.resources
 
     @property
     def is_changed(self) -> bool:
@@ -160,7 +177,7 @@ class Kernel:
             self.routine.code.move_before(site, other)
 
     def replace_body(self, text: str) -> list[Instruction]:
-        """Replace all the code. The text has to end the kernel itself, with EXIT."""
+        """Replace all the code. The text has to end the kernel itself."""
         old = self.instructions
         if self.routine.code.functions:
             raise EditError(

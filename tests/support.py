@@ -11,7 +11,7 @@ import patchkit
 from patchkit.elf.revision import Revision
 from patchkit.elf.writer import write
 from patchkit.inspection.checks import findings
-from patchkit.inspection.oracle import packaged_tool
+from patchkit.inspection.nvidia.oracle import packaged_tool
 from patchkit.nvidia.attributes import build_attributes, entries_of
 
 ROOT = Path(__file__).parents[1]
@@ -54,7 +54,7 @@ def offsets(kernel, name):
 def crafted(path, change):
     """The file's bytes after `change(revision, function)`, given its first kernel's function."""
     binary = patchkit.load(path)
-    revision = Revision(binary.cubin.image)
+    revision = Revision(binary.container.image)
     change(revision, binary.kernels[0].routine.function)
     return write(revision)
 

@@ -71,14 +71,14 @@ def compare(path: Path, commands: dict[str, Command], runs: int) -> None:
 
 
 def instruction_count(path: Path) -> int:
-    return sum(section.file_size for section in patchkit.load(path).cubin.code_sections) // 16
+    return sum(section.file_size for section in patchkit.load(path).container.code_sections) // 16
 
 
 def vendor_lines(path: Path) -> str:
     """The cubin's instructions as nvdisasm spells them when they are one run of code."""
     binary = patchkit.load(path)
     with tempfile.NamedTemporaryFile() as code:
-        code.write(b"".join(section.data for section in binary.cubin.code_sections))
+        code.write(b"".join(section.data for section in binary.container.code_sections))
         code.flush()
         output = run("nvdisasm", "-b", binary.arch.replace("sm_", "SM"), "-ndf", code.name).stdout
     return "\n".join(re.findall(r"\*/ +(.*;)", output))

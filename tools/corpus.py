@@ -4,21 +4,18 @@ python -m tools.corpus nvjpeg curand    # fetch libraries ahead of time
 """
 
 import hashlib
-import os
 import random
 import re
 import struct
-import subprocess
 import sys
-import tempfile
-import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import lz4.block
 import zstandard
 
-CACHE = Path(os.environ.get("PATCHKIT_CACHE") or Path.home() / ".cache" / "patchkit")
+from tools.packages import Files, unpacked
+
 LIBRARIES = {
     "nvjpeg": [
         "nvidia-nvjpeg-cu11==11.9.0.86",
@@ -36,12 +33,6 @@ LIBRARIES = {
     "cusparse": ["nvidia-cusparse==12.9.8.2"],
     "npp": ["nvidia-npp==13.2.0.93"],
 }
-_PLATFORMS = [
-    "manylinux1_x86_64",
-    "manylinux2014_x86_64",
-    "manylinux_2_24_x86_64",
-    "manylinux_2_27_x86_64",
-]
 _OLDEST = 75
 _FATBIN = re.compile(re.escape(struct.pack("<IHH", 0xBA55ED50, 1, 16)))
 _ENTRY = struct.Struct("<HHIQIIHHIIIQQQ")
@@ -50,7 +41,9 @@ _ELF_ENTRY, _LZ4, _ZSTD, _SUFFIX_A, _SUFFIX_F = 2, 0x2000, 0x8000, 0x100000, 0x2
 
 def cubins(library: str) -> list[Path]:
     """Every distinct cubin of a library, named `<target>-<hash>.cubin`, in a fixed order."""
-    return [path for wheel in LIBRARIES[library] for path in sorted(_unpacked(wheel).iterdir())]
+    return [
+        path for wheel in LIBRARIES[library] for path in sorted(unpacked(wheel, _cubins).iterdir())
+    ]
 
 
 def sample(library: str, count: int, seed: int = 0) -> list[Path]:
@@ -65,38 +58,18 @@ def arch_of(cubin: Path) -> str:
 def old_ptxas() -> Path:
     """CUDA 11.8's, which writes ELF ABI 7 and, with -m32, ELF32."""
 
-    def unpack(archive: zipfile.ZipFile, folder: Path) -> None:
-        (folder / "ptxas").write_bytes(archive.read("nvidia/cuda_nvcc/bin/ptxas"))
-        (folder / "ptxas").chmod(0o755)
+    def pick(files: Files) -> Files:
+        return (("ptxas", content) for name, content in files if name.endswith("/bin/ptxas"))
 
-    return _unpacked("nvidia-cuda-nvcc-cu11==11.8.89", unpack) / "ptxas"
-
-
-def _write_cubins(archive: zipfile.ZipFile, folder: Path) -> None:
-    for name in (name for name in archive.namelist() if ".so" in name):
-        for arch, cubin in _images(archive.read(name)):
-            (folder / f"{arch}-{hashlib.sha256(cubin).hexdigest()[:10]}.cubin").write_bytes(cubin)
+    path = unpacked("nvidia-cuda-nvcc-cu11==11.8.89", pick) / "ptxas"
+    path.chmod(0o755)
+    return path
 
 
-def _unpacked(
-    requirement: str, unpack: Callable[[zipfile.ZipFile, Path], None] = _write_cubins
-) -> Path:
-    folder = CACHE / requirement.replace("==", "-")
-    if not folder.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
-            platforms = [f"--platform={platform}" for platform in _PLATFORMS]
-            download = ["pip", "download", "--quiet", "--no-deps", *platforms, requirement]
-            subprocess.run(
-                [sys.executable, "-m", *download, "-d", scratch], check=True, timeout=1800
-            )
-            (wheel,) = Path(scratch).iterdir()
-            (staging := Path(scratch, "unpacked")).mkdir()
-            with zipfile.ZipFile(wheel) as archive:
-                unpack(archive, staging)
-            if not folder.exists():  # another test process may have been faster
-                staging.rename(folder)
-    return folder
+def _cubins(files: Files) -> Files:
+    for library in (content for name, content in files if ".so" in name):
+        for arch, cubin in _images(library):
+            yield f"{arch}-{hashlib.sha256(cubin).hexdigest()[:10]}.cubin", cubin
 
 
 def _images(library: bytes) -> Iterator[tuple[str, bytes]]:

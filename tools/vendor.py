@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from patchkit.inspection.oracle import packaged_tool
+from patchkit.inspection.nvidia.oracle import packaged_tool
 
 PACKAGES = {"ptxas": "nvcc", "nvlink": "nvcc"}
 _LINE = re.compile(r"/\*([0-9a-f]{4,})\*/ +(.*?) *;")

@@ -11,11 +11,13 @@ from patchkit.ir.target import Flow
 
 
 class Liveness:
-    def __init__(self, program: Program, *, is_kernel: bool) -> None:
-        """A kernel starts with no value in any register, but a function may be given any."""
+    def __init__(self, program: Program, *, is_kernel: bool, inputs: int = 0) -> None:
+        """A kernel starts with values only in its `inputs`, but a function may be given any."""
         self._program, self._space = program, program.isa.space
         self._blocks = program.flow.blocks
-        self._defined = forwards(program, self._define, self._space.everything * (not is_kernel))
+        self._defined = forwards(
+            program, self._define, inputs if is_kernel else self._space.everything
+        )
         self.leaving = self._solve()
         """At the end of each block."""
 

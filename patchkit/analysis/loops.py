@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from patchkit.analysis.flow import Block, ControlFlow
+from patchkit.ir.code import address_near
 from patchkit.ir.instruction import Instruction, matching
 
 # Low on purpose: the loops nested in a GEMM's main loop are mostly short waits on a barrier.
@@ -72,6 +73,16 @@ def find_loops(flow: ControlFlow) -> list[Loop]:
         innermost.update(dict.fromkeys(body, loop))
         loops.append(loop)
     return sorted(loops, key=lambda loop: position[loop.header])
+
+
+def start_address(flow: ControlFlow, loop: Loop) -> int:
+    """Where a loop starts in the input, so that it can be told again after edits."""
+    first = loop.header.span.start
+    named = (label for block in loop.blocks for label in block.instructions[-1].targets)
+    addresses = (label.address for label in named if flow.position.get(label) == first)
+    return next((a for a in addresses if a is not None), None) or address_near(
+        flow.instructions[first]
+    )
 
 
 def dominators(

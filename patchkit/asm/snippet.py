@@ -13,6 +13,8 @@ from patchkit.ir.target import InstructionSet
 
 _NAME = re.compile(r"%([A-Za-z_]\w*)(?::(\d+))?(?:\[(\d+)\])?")
 
+Pick = Callable[[int, str, str], list[str]]
+"""Registers for a new name, given how many, all the snippet, and the line up to the name."""
 Complete = Callable[[Statement], list[Statement]]
 """Supplies what a target needs and a writer may leave out."""
 
@@ -20,8 +22,8 @@ Complete = Callable[[Statement], list[Statement]]
 class Names:
     """The registers behind `%name`. A name means the same in all of a kernel's snippets."""
 
-    def __init__(self, pick: Callable[[int, str], list[str]]) -> None:
-        self._pick = pick
+    def __init__(self, isa: InstructionSet, pick: Pick) -> None:
+        self._isa, self._pick = isa, pick
         self.registers: dict[str, list[str]] = {}
 
     def substitute(self, text: str, snippet: str) -> str:
@@ -33,20 +35,20 @@ class Names:
         if match[2] and not 0 < width <= 64:
             raise AssemblyError(f"{match[0]} must stand for 1 to 64 registers")
         if name not in self.registers:
-            self.registers[name] = self._pick(width or 1, snippet)
+            self.registers[name] = self._pick(width or 1, snippet, match.string[: match.start()])
         group = self.registers[name]
         if width not in (0, len(group)) or part >= len(group):
             raise AssemblyError(
                 f"{match[0]} does not fit %{name}:{len(group)}, as it was first used"
             )
-        return group[part]
+        return group[part] if match[3] else self._isa.group(group)
 
 
 class Snippets:
     """Assembles the snippets of one kernel."""
 
-    def __init__(self, isa: InstructionSet, code: Code, pick: Callable[[int, str], list[str]]):
-        self._isa, self._code, self._names = isa, code, Names(pick)
+    def __init__(self, isa: InstructionSet, code: Code, pick: Pick) -> None:
+        self._isa, self._code, self._names = isa, code, Names(isa, pick)
         self._repeatable: dict[str, list[tuple[int, int]]] = {}
         """The words, and what is pinned in them, of those that are the same in every place."""
 
@@ -59,7 +61,8 @@ class Snippets:
                 Instruction(self._isa, word, None, pinned)
                 for word, pinned in self._repeatable[source]
             ]
-        parsed = [statement for line in source.splitlines() for statement in statements(line)]
+        lines = source.removeprefix("\ufeff").splitlines()
+        parsed = [each for line in lines for each in statements(line, self._isa.comment)]
         labels: dict[str, Label] = {}
         for name in (statement.label for statement in parsed if statement.label):
             if name in labels:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from patchkit.errors import AssemblyError
 
+LABEL = re.compile(r"(?:^|;)\s*([A-Za-z_.$][\w.$]*)\s*:", re.MULTILINE)
 _LINE = re.compile(
     r"""\s* (?: (?P<label>[A-Za-z_.$][\w.$]*) \s* : )?
     \s* (?: /\* \s* (?P<address>[0-9a-fA-F]+) \s* \*/ )?
@@ -13,6 +14,7 @@ _LINE = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT = re.compile(r"/\*.*?\*/|//.*|#.*")
+_MNEMONIC = re.compile(r"\s*([sv]|ds|buffer|tbuffer|image|flat|global|scratch)_\w|\s*nop\s*$", re.I)
 _ANNOTATION = re.compile(r"\{\s*([A-Za-z][^{}]*)?\}\s*;?\s*$")
 PLACE = re.compile(r"`\(\s*([^()`]*?)\s*\)")
 """An operand that names a place, spelt as nvdisasm spells a label."""
@@ -27,13 +29,20 @@ class Statement(NamedTuple):
     annotation: str
 
 
-def statements(line: str) -> Iterator[Statement]:
-    """What one line holds. Semicolons may put several instructions on it."""
+def statements(line: str, comment: str = "") -> Iterator[Statement]:
+    """What one line holds. Semicolons may put several instructions on it, or start a comment."""
     match = _LINE.match(line)
     assert match
     label, address, rest = match.groups()
     if "/" in rest or "#" in rest:
         rest = _COMMENT.sub(" ", rest)
+    if comment and comment in rest:
+        rest, _, remark = rest.partition(comment)
+        if rest.strip() and _MNEMONIC.match(remark):
+            raise AssemblyError(
+                f"`{comment}` starts a comment here, which would hide `{remark.strip()}`."
+                " Put that on a line of its own, or behind `//`"
+            )
     annotation = ""
     if "{" in rest and (found := _ANNOTATION.search(rest)):
         annotation, rest = found[1] or "", rest[: found.start()]

@@ -15,7 +15,7 @@ from patchkit.inspection.tables import render
 @click.option("--sections", is_flag=True, help="The sections.")
 @click.option("--symbols", is_flag=True, help="The symbols and relocations.")
 @click.option("--banks", is_flag=True, help="The constant banks and their variables.")
-@click.option("--notes", is_flag=True, help="The ELF notes.")
+@click.option("--notes", is_flag=True, help="The notes, and on AMD the descriptors.")
 @click.option("--refs", is_flag=True, help="Everything that holds a code address.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
 def command(source: str, patterns: tuple[str, ...], as_json: bool, **parts: bool) -> None:

@@ -26,7 +26,7 @@ class Bits:
     @staticmethod
     @cache
     def parse(text: str) -> "Bits":
-        runs = (run.split("-") for run in text.split(","))
+        runs = (run.split("-") for run in text.split(",") if run)
         return Bits(bit for run in runs for bit in range(int(run[0]), int(run[-1]) + 1))
 
     @staticmethod

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from patchkit.codec.bits import union
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, Token, leaves
 from patchkit.codec.printer import compile_printer
 from patchkit.ir.operands import Effects, Register
 from patchkit.memo import Memo
@@ -32,6 +32,7 @@ class Form:
         self.flags = flags
         self.fields = [piece for piece in leaves(pieces) if isinstance(piece, Field)]
         self.choices = [piece for piece in leaves(pieces) if isinstance(piece, Choice)]
+        self.tokens = [piece for piece in pieces if isinstance(piece, Token)]
         self.target = next((field for field in self.fields if field.kind == "rel"), None)
         self._partial = [choice for choice in self.choices if None in choice.texts]
         self.holes = union(choice.bits.mask for choice in self._partial)
@@ -49,8 +50,8 @@ class Form:
 
     @cached_property
     def numbers(self) -> int:
-        """The bits of its fields."""
-        return union(field.bits.mask for field in self.fields)
+        """The bits of its fields and tokens."""
+        return union([field.bits.mask for field in self.fields] + [t.bits.mask for t in self.tokens])
 
     @cached_property
     def shape(self) -> int:

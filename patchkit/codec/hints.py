@@ -1,18 +1,23 @@
 """What to tell a user whose instruction matches no form."""
 
+from collections.abc import Sequence
+
 from patchkit.codec.atoms import skeleton
 from patchkit.codec.form import Form
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
+from patchkit.codec.pieces import Choice, Field, Leaf, Omissible, Piece, Token, leaves
 from patchkit.codec.table import Table
 from patchkit.errors import AssemblyError
 
 _LONGEST_CHOICE = 44
 
 
-def no_such_form(table: Table, target: str, mnemonic: str, text: str) -> AssemblyError:
+def no_such_form(
+    table: Table, target: str, mnemonic: str, text: str, forms: Sequence[Form] = ()
+) -> AssemblyError:
+    """`forms` are those that the mnemonic stands for, if it is a short one."""
     import difflib  # here, so that only a refusal pays for the import
 
-    if forms := table.forms(mnemonic):
+    if forms := forms or table.forms(mnemonic):
         problem = f"{mnemonic} has no such form on {target}"
     else:
         problem = f"{target} has no instruction {mnemonic or text.strip()}"
@@ -29,12 +34,12 @@ def no_such_form(table: Table, target: str, mnemonic: str, text: str) -> Assembl
     return AssemblyError(f"{problem}. The nearest forms are:{hint}" if nearest else problem)
 
 
-def _closest(piece: str | Choice | Field, wanted: str) -> str:
+def _closest(piece: Leaf, wanted: str) -> str:
     if isinstance(piece, Choice):
         return max((text for text in piece.bits_by_text if text in wanted), key=len, default="")
     if isinstance(piece, Field):
         return f"{piece.kind}0" if piece.file else "0"
-    return piece
+    return piece.outline() if isinstance(piece, Token) else piece
 
 
 def outline(form: Form) -> str:
@@ -46,6 +51,8 @@ def outline(form: Form) -> str:
 def _outline(piece: Piece) -> str:
     if isinstance(piece, str):
         return piece
+    if isinstance(piece, Token):
+        return piece.outline()
     if isinstance(piece, Omissible):
         return "{" + "".join(map(_outline, piece.pieces)) + "}"
     if isinstance(piece, Field):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from patchkit.codec.atoms import ATOM, skeleton, squeeze
 from patchkit.codec.form import Form
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, Token
 
 # Part of a set such as {4,3}, whose digits are no atoms.
 _IN_BRACES = re.compile(r"(^|\{)[\d,]+$")
@@ -75,6 +75,7 @@ def _matches(pieces: Sequence[Piece], text: str, state: Match, fill: int) -> Ite
             if omitted := state.having(default.known, default.word):
                 yield from _matches(pieces[index + 1 :], text, omitted, fill)
             return
+        assert not isinstance(piece, Token)
         wording, slots = _wording(piece)
         if not text.startswith(wording):
             return

@@ -1,37 +1,43 @@
 """Reads the notation of the tables in formats/, which docs/tables.md describes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from patchkit.codec.bits import Bits
 from patchkit.codec.form import Form
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece, RegisterFile
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, RegisterFile, Token
 from patchkit.memo import Memo
 
 _LAYOUT = re.compile(r"\$(?:\{(\w+)\}|(\w+))")
 _PIECE = re.compile(r"<unless (.*?)>(.*?)<end>|<(.*?)>|([^<]+)")
-_MNEMONIC = re.compile(r"(?:^| |<end>)([A-Z_]\w*)")
+_MNEMONIC = re.compile(r"(?:^| |<end>)(^[a-z]\w*|[A-Z_]\w*)")
 _ALWAYS = Bits(())
 
 
 class Notation:
     """Turns lines into forms. Equal pieces are shared, and so are the caches that hang on them."""
 
-    def __init__(self, files: Mapping[str, RegisterFile], layouts: Mapping[str, str]) -> None:
-        self._files, self._layouts = files, layouts
+    def __init__(
+        self,
+        files: Mapping[str, RegisterFile],
+        layouts: Mapping[str, str],
+        token: Callable[[str], Token] | None = None,
+    ) -> None:
+        """An instruction set that has tokens reads them itself, and has no fields."""
+        self._files, self._layouts, self._operand = files, layouts, token or self._field
         self._pieces = Memo(self._piece)
 
     def form(self, line: str, mask: int, match: int) -> Form:
         fixed, template, marks = self.expand(line).split(";")
         for setting in fixed.split():
-            bits, value = _setting(setting)
+            bits, value = read_setting(setting)
             mask, match = mask | bits.mask, match | bits.place(value)
         hidden, fill, flags = {}, 0, set()
         for name, field, mark in re.findall(r"(\w+)<(.*?)>|(\S+)", marks):
             if name:
                 hidden[name] = self._field(field)
             elif "=" in mark:
-                bits, value = _setting(mark)
+                bits, value = read_setting(mark)
                 fill |= bits.place(value)
             else:
                 flags.add(mark)
@@ -54,7 +60,7 @@ class Notation:
             return literal
         if omissible:
             return Omissible(self._template(omissible), default)
-        return _choice(body) if body[0].isdigit() else self._field(body)
+        return self._operand(body) if body[0].isalpha() else read_choice(body)
 
     def _field(self, text: str) -> Field:
         kind, bits, *options = text.split()
@@ -69,17 +75,17 @@ class Notation:
             elif option[0] == "^":
                 field = field._replace(invert=int(option[1:], 16))
             else:
-                access = _choice(option) if "=" in option else Choice(_ALWAYS, (option,))
+                access = read_choice(option) if "=" in option else Choice(_ALWAYS, (option,))
                 field = field._replace(access=access)
         return field
 
 
-def _setting(text: str) -> tuple[Bits, int]:
+def read_setting(text: str) -> tuple[Bits, int]:
     bits, value = text.split("=")
     return Bits.parse(bits), int(value, 16)
 
 
-def _choice(text: str) -> Choice:
+def read_choice(text: str) -> Choice:
     bits, _, listed = text.partition("=")
     texts: list[str | None] = []
     for entry in listed.split("/"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -113,6 +114,23 @@ class Field(NamedTuple):
         return self.bits.place(raw % span ^ self.invert)
 
 
+class UnspeltError(Exception):
+    """A token's bits have no spelling, so the word is no instruction."""
+
+
+class Token(ABC):
+    """An operand with a spelling of its own, which the instruction set supplies."""
+
+    bits: Bits
+    """All that its text depends on."""
+
+    @abstractmethod
+    def show(self, word: int) -> str: ...
+    @abstractmethod
+    def outline(self) -> str:
+        """What it takes, for a hint."""
+
+
 class Omissible(NamedTuple):
     """Pieces that are left out when they would read `default`."""
 
@@ -120,10 +138,11 @@ class Omissible(NamedTuple):
     default: str
 
 
-Piece = str | Choice | Field | Omissible
+Leaf = str | Choice | Field | Token
+Piece = Leaf | Omissible
 
 
-def leaves(pieces: Iterable[Piece]) -> Iterator[str | Choice | Field]:
+def leaves(pieces: Iterable[Piece]) -> Iterator[Leaf]:
     for piece in pieces:
         if isinstance(piece, Omissible):
             yield from leaves(piece.pieces)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from patchkit.codec.bits import union
-from patchkit.codec.pieces import Choice, Field, Omissible, Piece, leaves
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece, Token, leaves
 from patchkit.memo import Memo
 
 
@@ -19,6 +19,9 @@ def compile_printer(pieces: Iterable[Piece]) -> Callable[[int, int], str]:
         if isinstance(run[0], Field) and run[0].kind == "rel":
             scope[name] = run[0].value
             source += f"{{hex({name}(word) + address)}}"
+        elif all(isinstance(piece, str) for piece in run):
+            scope[name] = _show_all(run, 0)
+            source += f"{{{name}}}"
         else:
             # A dict starts from the low bits of a key, so those are made the ones that vary most.
             bits = [leaf.bits for leaf in leaves(run) if not isinstance(leaf, str)]
@@ -36,15 +39,15 @@ def _runs(pieces: Iterable[Piece]) -> Iterator[tuple[Piece, ...]]:
     run: list[Piece] = []
     is_full = False
     for piece in pieces:
-        is_target = isinstance(piece, Field) and piece.kind == "rel"
+        is_alone = isinstance(piece, Token) or (isinstance(piece, Field) and piece.kind == "rel")
         is_wide = any(isinstance(leaf, Field) and len(leaf.bits) > 5 for leaf in leaves([piece]))
         is_separator = isinstance(piece, str) and " " in piece
-        if run and (is_target or (is_full and (is_wide or is_separator)) or _is_head(run, piece)):
+        if run and (is_alone or (is_full and (is_wide or is_separator)) or _is_head(run, piece)):
             yield tuple(run)
             run, is_full = [], False
         run.append(piece)
         is_full |= is_wide
-        if is_target:
+        if is_alone:
             yield tuple(run)
             run, is_full = [], False
     if run:
@@ -73,5 +76,7 @@ def show(piece: Piece, word: int) -> str:
         return piece.pick(word) or ""
     if isinstance(piece, Field):
         return piece.show(piece.value(word))
+    if isinstance(piece, Token):
+        return piece.show(word)
     text = _show_all(piece.pieces, word)
     return "" if text == piece.default else text

@@ -1,14 +1,15 @@
 """The forms of one target, read from formats/ an opcode at a time as they are needed."""
 
 import re
-from functools import cache
+from collections.abc import Callable
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 
 from patchkit.codec.bits import Bits
 from patchkit.codec.form import Form
 from patchkit.codec.notation import Notation
-from patchkit.codec.pieces import RegisterFile
+from patchkit.codec.pieces import RegisterFile, Token
 from patchkit.memo import Memo
 
 _BLOCK = re.compile(r"^\[(\w+) ?(.*)\]\n", re.MULTILINE)
@@ -24,37 +25,50 @@ class Table:
     key: Bits
     """The bits that select an opcode's block of forms."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, token: Callable[[str], Token] | None = None) -> None:
         self.files: dict[str, RegisterFile] = {}
         self._blocks: dict[int, tuple[list[str], str]] = {}
         self._read(path)
         self._key_mask = self.key.mask
-        self._notation = Notation(self.files, _layouts(path.parent))
+        self._notation = Notation(self.files, _layouts(path.parent), token)
         self._forms = Memo(self._parse)
         self._by_mask = Memo(self._group)
-        self._opcodes: dict[str, list[int]] = {}
-        for opcode, (mnemonics, _) in sorted(self._blocks.items()):
-            for mnemonic in mnemonics:
-                self._opcodes.setdefault(mnemonic, []).append(opcode)
 
     def _read(self, path: Path) -> None:
         header, *blocks = _BLOCK.split(path.read_text("ascii"))
-        for line in header.splitlines():
-            match line.split():
-                case ["parent", name]:
-                    self._read(path.with_stem(name))
-                case ["key", bits]:
-                    self.key = Bits.parse(bits)
-                case ["registers", name, size]:
-                    self.files[name] = RegisterFile(name, int(size))
-                case ["registers", name, size, zero, zero_name]:
-                    self.files[name] = RegisterFile(name, int(size), int(zero), zero_name)
+        for words in map(str.split, header.splitlines()):
+            if words[:1] == ["parent"]:
+                self._read(path.with_stem(words[1]))
+            else:
+                self._declare(words)
+        place = self.key.place
         for opcode, mnemonics, body in zip(*[iter(blocks)] * 3, strict=True):
-            self._blocks[self.key.place(int(opcode, 16))] = mnemonics.split(), body
+            self._blocks[place(int(opcode, 16))] = mnemonics.split(), body
+
+    def _declare(self, words: list[str]) -> None:
+        match words:
+            case ["key", bits]:
+                self.key = Bits.parse(bits)
+            case ["registers", name, size]:
+                self.files[name] = RegisterFile(name, int(size))
+            case ["registers", name, size, zero, zero_name]:
+                self.files[name] = RegisterFile(name, int(size), int(zero), zero_name)
+
+    def key_mask(self, word: int) -> int:
+        """The bits that select this word's block."""
+        return self._key_mask
+
+    @cached_property
+    def _opcodes(self) -> dict[str, list[int]]:
+        opcodes: dict[str, list[int]] = {}
+        for opcode, (mnemonics, _) in sorted(self._blocks.items()):
+            for mnemonic in mnemonics:
+                opcodes.setdefault(mnemonic, []).append(opcode)
+        return opcodes
 
     def _parse(self, opcode: int) -> list[Form]:
         lines = self._blocks.get(opcode, ((), ""))[1].splitlines()
-        return [self._notation.form(line, self.key.mask, opcode) for line in lines if line]
+        return [self._notation.form(line, self.key_mask(opcode), opcode) for line in lines if line]
 
     def _group(self, opcode: int) -> list[tuple[int, dict[int, list[Form]]]]:
         """Each run of forms with one mask, by their match. The table's order is kept."""
@@ -67,7 +81,7 @@ class Table:
         return groups
 
     def find(self, word: int) -> Form | None:
-        for mask, by_match in self._by_mask[word & self._key_mask]:
+        for mask, by_match in self._by_mask[word & self.key_mask(word)]:
             if word & mask in by_match:
                 for form in by_match[word & mask]:
                     if not form.holes or form.is_whole[word & form.holes]:

@@ -40,9 +40,9 @@ def frames(data: bytes, address_size: int) -> Iterator[Frame]:
         position = unit.body + unit.width
         if pointer == b"\xff" * unit.width:
             # The compiler puts a common entry in front of each frame, so the latest one applies.
-            if data[position : position + 2] not in (b"\1\0", b"\3\0"):
+            if data[position : position + 2] not in (b"\1\0", b"\3\0", b"\4\0"):
                 raise FormatError("frame tables of this version are not understood")
-            step = max(leb128.read(data, position + 2)[0], 1)
+            step = max(leb128.read(data, position + 2 + 2 * (data[position] == 4))[0], 1)
         elif position + 2 * address_size <= unit.end:
             size = data[position + address_size : position + 2 * address_size]
             yield Frame(
@@ -75,5 +75,5 @@ def advances(data: bytes, frame: Frame, address_size: int) -> Iterator[Advance]:
 
 
 def build_advance(frame: Frame, distance: int) -> bytes:
-    """Always the four-byte form, which is the only one that the compiler uses."""
+    """Always the four-byte form, which is the only one that NVIDIA's compiler uses."""
     return b"\4" + (distance // frame.step).to_bytes(4, "little")

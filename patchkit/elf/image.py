@@ -27,6 +27,10 @@ class Section:
     def is_code(self) -> bool:
         return bool(self.header.flags & schema.SHF_EXECINSTR)
 
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.header.flags & schema.SHF_ALLOC)
+
     def __repr__(self) -> str:
         return f"<Section {self.index} {self.name}>"
 
@@ -36,6 +40,7 @@ class Symbol(NamedTuple):
     name: str
     section: int
     entry: SymbolEntry
+    table: Section
 
     @property
     def type(self) -> int:
@@ -71,6 +76,7 @@ class Image:
     def __init__(self, data: bytes, bodiless: frozenset[int] = frozenset()) -> None:
         """`bodiless` lists a vendor's section types that, like NOBITS, take no file bytes."""
         self.data = data
+        self._symbols: dict[Section, list[Symbol]] = {}
         if data[:4] != schema.MAGIC or data[4:6] not in (b"\1\1", b"\2\1"):
             raise FormatError("not a little-endian ELF file")
         self.schema = Schema(32 * data[4])
@@ -132,12 +138,20 @@ class Image:
 
     @cached_property
     def symbol_table(self) -> Section | None:
-        return next(iter(self.of_type(SectionType.SYMTAB)), None)
+        """The full one, or in a stripped file the loader's."""
+        tables = self.of_type(SectionType.SYMTAB) or self.of_type(SectionType.DYNSYM)
+        return next(iter(tables), None)
 
     @cached_property
     def symbols(self) -> list[Symbol]:
-        if not (table := self.symbol_table):
-            return []
+        return self.symbols_of(self.symbol_table) if self.symbol_table else []
+
+    def symbols_of(self, table: Section) -> list[Symbol]:
+        if table not in self._symbols:
+            self._symbols[table] = self._read_symbols(table)
+        return self._symbols[table]
+
+    def _read_symbols(self, table: Section) -> list[Symbol]:
         names = self.section(table.header.link).header
         wide = [s for s in self.of_type(SectionType.SYMTAB_SHNDX) if s.header.link == table.index]
         symbols = []
@@ -145,24 +159,26 @@ class Image:
             section = entry.section
             if section == schema.SHN_XINDEX and wide and 4 * number + 4 <= wide[0].file_size:
                 (section,) = struct.unpack_from("<I", self.data, wide[0].header.offset + 4 * number)
-            symbols.append(Symbol(number, self.string(names, entry.name), section, entry))
+            symbols.append(Symbol(number, self.string(names, entry.name), section, entry, table))
         return symbols
 
-    def symbol(self, number: int) -> Symbol:
-        if number >= len(self.symbols):
+    def symbol(self, number: int, table: Section | None = None) -> Symbol:
+        symbols = self.symbols_of(table) if table else self.symbols
+        if number >= len(symbols):
             raise FormatError(f"there is no symbol {number}")
-        return self.symbols[number]
+        return symbols[number]
 
     @cached_property
     def relocations(self) -> list[Relocation]:
-        relocations = []
+        relocations, dynamic = [], self.of_type(SectionType.DYNSYM)
         for table in self.of_type(SectionType.REL, SectionType.RELA):
             entries = self.entries(table, self.schema.relocation[table.header.type])
+            symbols = next((s for s in dynamic if s.index == table.header.link), None)
             for number, (offset, info, addend) in enumerate(entries):
                 symbol, kind = divmod(info, 1 << self.schema.relocation_type_bits)
                 explicit = addend if table.header.type == SectionType.RELA else None
                 relocations.append(
-                    Relocation(table, number, offset, kind, self.symbol(symbol), explicit)
+                    Relocation(table, number, offset, kind, self.symbol(symbol, symbols), explicit)
                 )
         return relocations
 

@@ -1,4 +1,4 @@
-"""DWARF line programs (versions 2 to 4), with NVIDIA's extension for inlined calls.
+"""DWARF line programs (versions 2 to 5), with NVIDIA's extension for inlined calls.
 
 pyelftools reads these too, but it drops that extension and does not say where a row's bytes are.
 """
@@ -26,6 +26,7 @@ from patchkit.errors import FormatError
 
 _HEADER = Struct(
     "version" / Int16ul,
+    If(this.version >= 5, Bytes(2)),
     "length" / BytesInteger(this._.width, swapped=True),
     "counted_from" / Tell,
     "step" / Int8ul,
@@ -75,7 +76,7 @@ def sequences(data: bytes) -> Iterator[Sequence]:
             header = _HEADER.parse(data[unit.body : unit.end], width=unit.width)
         except ConstructError:
             raise FormatError("a line table's header is cut short") from None
-        if not 2 <= header.version <= 4 or not header.step or not header.line_range:
+        if not 2 <= header.version <= 5 or not header.step or not header.line_range:
             raise FormatError(f"line tables of version {header.version} are not understood")
         yield from _run(data, unit, header)
 

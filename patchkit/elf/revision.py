@@ -1,7 +1,7 @@
 """The changes to an image that one save makes. The image itself is never altered."""
 
 from patchkit.elf.image import Image, Relocation, Section, Symbol
-from patchkit.elf.schema import RelocationEntry, SectionHeader
+from patchkit.elf.schema import RelocationEntry, SectionHeader, Segment
 
 
 class Revision:
@@ -10,6 +10,10 @@ class Revision:
         self.contents: dict[int, bytearray] = {}
         self.headers: dict[int, SectionHeader] = {}
         self.removed: set[int] = set()
+        self.offsets: dict[int, int] = {}
+        """For a section that a loader maps: where it has to lie in the file."""
+        self.segments: list[Segment] | None = None
+        """None if they just follow their sections in the file."""
         self._relocations: dict[int, dict[int, RelocationEntry]] = {}
 
     def content(self, section: Section) -> bytearray:
@@ -25,8 +29,7 @@ class Revision:
         self.headers[section.index] = self.header(section)._replace(**fields)
 
     def set_symbol(self, symbol: Symbol, **fields: int) -> None:
-        table, record = self.image.symbol_table, self.image.schema.symbol
-        assert table
+        table, record = symbol.table, self.image.schema.symbol
         where = slice(symbol.number * record.size, (symbol.number + 1) * record.size)
         (entry,) = record.parse(self.content(table)[where])
         self.content(table)[where] = record.build([entry._replace(**fields)])

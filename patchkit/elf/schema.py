@@ -22,10 +22,11 @@ from construct import (
 MAGIC = b"\x7fELF"
 IDENT_SIZE = 16
 ET_REL = 1
-SHF_EXECINSTR = 0x4
+SHF_ALLOC, SHF_EXECINSTR, SHF_COMPRESSED = 0x2, 0x4, 0x800
 SHF_INFO_LINK = 0x40
 SHN_LORESERVE = 0xFF00
-SHN_XINDEX = 0xFFFF
+SHN_ABS, SHN_XINDEX = 0xFFF1, 0xFFFF
+PT_LOAD, PT_NOTE = 1, 4
 STT_OBJECT, STT_FUNC, STT_SECTION = 1, 2, 3
 
 
@@ -35,9 +36,12 @@ class SectionType(IntEnum):
     SYMTAB = 2
     STRTAB = 3
     RELA = 4
+    HASH = 5
+    DYNAMIC = 6
     NOTE = 7
     NOBITS = 8
     REL = 9
+    DYNSYM = 11
     SYMTAB_SHNDX = 18
 
 

@@ -45,12 +45,15 @@ class Splices:
         self._edits[unit.body - unit.width] = unit.body, length
 
     def apply(self, data: bytearray) -> "Shifts":
-        edits = sorted(self._edits.items())
         parts, done = [], 0
-        for start, (end, new) in edits:
+        for start, (end, new) in sorted(self._edits.items()):
             parts += [bytes(data[done:start]), new]
             done = end
         data[:done] = b"".join(parts)
+        return self.shifts()
+
+    def shifts(self) -> "Shifts":
+        edits = sorted(self._edits.items())
         growth = accumulate((len(new) - (end - start) for start, (end, new) in edits), initial=0)
         return Shifts([end for _, (end, _) in edits], list(growth))
 

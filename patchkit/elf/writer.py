@@ -49,7 +49,7 @@ def write(revision: Revision) -> bytes:
     if image.segments:
         size = len(image.segments) * records.segment.size
         extents.append(_Extent(header.segments_offset, size, _SEGMENT_TABLE, word, None))
-    out, places = _lay_out(image.data, extents, revision.removed)
+    out, places = _lay_out(image.data, extents, revision)
 
     headers = []
     for section in kept:
@@ -70,7 +70,7 @@ def write(revision: Revision) -> bytes:
     if image.segments:
         header = header._replace(segments_offset=places[_SEGMENT_TABLE].new)
         solid = sorted(place for place in places.values() if place.old_end > place.old)
-        moved = [_move_segment(segment, solid) for segment in image.segments]
+        moved = revision.segments or [_move_segment(segment, solid) for segment in image.segments]
         tables[header.segments_offset] = records.segment.build(moved)
     tables[schema.IDENT_SIZE] = records.header.build([header])
     for offset, table in tables.items():
@@ -79,10 +79,11 @@ def write(revision: Revision) -> bytes:
 
 
 def _lay_out(
-    data: bytes, extents: list[_Extent], removed: set[int]
+    data: bytes, extents: list[_Extent], revision: Revision
 ) -> tuple[bytearray, dict[int, _Placed]]:
     out, done, source = bytearray(), 0, memoryview(data)
     places: dict[int, _Placed] = {}
+    removed = revision.removed
     intact: _Placed | None = None
     # A removed section goes last among those that share its bytes, so that they keep them.
     for offset, size, key, alignment, content in sorted(
@@ -99,8 +100,10 @@ def _lay_out(
             out += gap if any(gap) else b""
             done = max(done, offset + size)
             continue
-        if len(out) == done <= offset:
+        if len(out) == done <= offset == revision.offsets.get(key, offset):
             out += gap
+        elif key in revision.offsets:
+            out += bytes(max(revision.offsets[key] - len(out), 0))
         elif alignment > LARGEST_ALIGNMENT:
             raise FormatError(f"section {key} asks for an alignment of {alignment}")
         else:

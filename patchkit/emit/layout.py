@@ -1,7 +1,7 @@
 """Gives every instruction its new address, and maps the input's addresses onto the output."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -20,6 +20,8 @@ class Schedule(NamedTuple):
     """Those of all instructions, with their new control bits."""
     fillers: dict[int, list[int]]
     """Words that go in front of an instruction, on every path into it, by its index."""
+    detours: Mapping[int, int] = {}
+    """For a branch that cannot reach its label: the address that it is to name instead."""
 
 
 class Layout:
@@ -48,7 +50,8 @@ class Layout:
             self.addresses[instructions[index]] += len(filler)
         self.relinked = 0
         for index in [index for index, each in enumerate(instructions) if each.link]:
-            old, words[index] = words[index], self._linked(instructions[index], words[index])
+            old, detour = words[index], schedule.detours.get(index)
+            words[index] = self._linked(instructions[index], old, detour)
             self.relinked += old != words[index]
         cuts = pairwise([0, *fillers, len(words)])
         runs = zip([b"", *fillers.values()], cuts, strict=True)
@@ -72,11 +75,11 @@ class Layout:
                 )
         return origins
 
-    def _linked(self, instruction: Instruction, word: int) -> int:
+    def _linked(self, instruction: Instruction, word: int, detour: int | None) -> int:
         assert instruction.link
         place, addressing = instruction.link
         with context(repr(instruction)):
-            target = self._address_of(place)
+            target = self._address_of(place) if detour is None else detour
             return self._isa.write_address(word, self.addresses[instruction], addressing, target)
 
     def _address_of(self, place: Label | Anchor) -> int:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from patchkit.ir.instruction import Instruction
+
 COSTED_INSTRUCTIONS = 10_000
 """A summary gives the loops of no further kernel once it has covered this much code."""
 
@@ -48,6 +50,8 @@ class KernelReport:
     """Instructions of the input whose control bits the scheduler changed."""
     fillers: int = 0
     """NOPs that were added to wait, where no control word could."""
+    repairs: dict[str, int] = field(default_factory=dict)
+    """On AMD: how many waits, hints and hops were added, changed or dropped."""
     resources: dict[str, tuple[int, int]] = field(default_factory=dict)
     """Before and after, for those that changed: bytes, registers, barriers, largest block."""
     followed: dict[str, int] = field(default_factory=dict)
@@ -57,11 +61,19 @@ class KernelReport:
     """In instructions."""
     measure: Callable[[], list[dict[int, LoopCost]]] = field(init=False, repr=False)
 
+    def __post_init__(self) -> None:
+        self.measure = lambda: [{}, {}]
+
     @cached_property
     def loops(self) -> list[LoopChange]:
         """The static cost of each loop, before and after."""
         before, after = self.measure()
         return [LoopChange(a, before.get(a), after.get(a)) for a in sorted(before | after)]
+
+    def count_edits(self, fresh: list[Instruction], gaps: int) -> None:
+        self.inserted = sum(instruction.address is None for instruction in fresh)
+        self.moved = len(fresh) - self.inserted
+        self.removed = gaps - self.moved
 
     def follow(self, kind: str, count: int = 1) -> None:
         if count:
@@ -75,6 +87,7 @@ class KernelReport:
             "control words set": self.controls_set,
             "control words repaired": self.controls_repaired,
             "waiting NOPs added": self.fillers,
+            **self.repairs,
         }
         lines = [", ".join(f"{count} {what}" for what, count in counts.items() if count)]
         lines.append(

@@ -6,13 +6,26 @@ from operator import itemgetter
 from typing import Any
 
 from patchkit.emit.report import printable
+from patchkit.inspection.rows import Row
 from patchkit.names import demangle
 
-Row = dict[str, Any]
 _HEXADECIMAL = frozenset(
-    ["address", "addend", "flags", "id", "mask", "offset", "register", "targets"]
+    [
+        "address",
+        "addend",
+        "flags",
+        "id",
+        "mask",
+        "offset",
+        "register",
+        "targets",
+        "rsrc1",
+        "rsrc2",
+        "rsrc3",
+        "properties",
+    ]
 )
-_GROUPED_BY = {"eiattr": "section", "refs": "kernel"}
+_GROUPED_BY = {"eiattr": "section", "refs": "kernel", "descriptors": "kernel"}
 _DATA_SHOWN, _WRAP = 32, 72
 
 

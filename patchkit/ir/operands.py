@@ -1,6 +1,6 @@
 """Registers and operands as recipes see them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -13,9 +13,10 @@ class Register(str):
 
     @staticmethod
     @cache
-    def of(file: str, number: int) -> "Register":
-        register = Register(f"{file}{number}")
-        register.file, register.number = file, number
+    def of(file: str, number: int | None = None) -> "Register":
+        """Without a number it is one of a kind, such as `scc`."""
+        register = Register(file if number is None else f"{file}{number}")
+        register.file, register.number = file, number or 0
         return register
 
 
@@ -43,14 +44,16 @@ class Parameter:
     spelling: str = field(repr=False)
     offset: int
     size: int
+    unit: int = field(default=1, repr=False)
+    """The bytes in which its operand counts the offset."""
 
     def __getitem__(self, word: int) -> "Parameter":
         if not 0 <= 4 * word < self.size:
             raise IndexError(f"a parameter of {self.size} bytes has no word {word}")
-        return Parameter(self.spelling, self.offset + 4 * word, min(4, self.size - 4 * word))
+        return replace(self, offset=self.offset + 4 * word, size=min(4, self.size - 4 * word))
 
     def __str__(self) -> str:
-        return self.spelling.format(self.offset)
+        return self.spelling.format(self.offset // self.unit)
 
 
 class Effects(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -67,12 +67,16 @@ class InstructionSet(Protocol):
     name: str
     trailer: str
     """A snippet for the end of a kernel, behind its last exit."""
+    comment: str
+    """What starts a comment besides `//` and `#`."""
+    control_bits: int
+    """The bits of a word that only schedule it."""
     space: RegisterSpace
     outside: Usage
     """Stands for the code that a call or a return may lead to, and that cannot be seen."""
 
     def operation(self, word: int) -> Operation: ...
-    def usages(self, words: Iterable[int]) -> list[Usage]: ...
+    def usages(self, words: Iterable[int]) -> Sequence[Usage]: ...
     def size(self, word: int) -> int: ...
     def text(self, word: int, address: int) -> str: ...
     def operands(self, word: int, address: int) -> tuple[Operand, ...]: ...
@@ -80,6 +84,15 @@ class InstructionSet(Protocol):
     def parse(
         self, text: str, annotation: str = "", address: int = 0, *, whole: bool = False
     ) -> Spelt: ...
+    def assemble(self, text: str, address: int) -> tuple[bytes, bool]:
+        """`parse` for a bare instruction: its bytes, and whether they depend on the address."""
+
+    def annotates(self, annotation: str, word: int) -> bool:
+        """Whether an annotation, read as in a listing, gives this word's control bits."""
+
+    def group(self, registers: list[str]) -> str:
+        """The operand for adjacent registers."""
+
     def check(self, word: int) -> None: ...
     def line(self, word: int, address: int, label: str = "") -> str: ...
     def words(self, code: bytes) -> list[int]: ...

@@ -18,13 +18,17 @@ Port = str
 class RegisterSpace:
     """Gives each register of each file one bit."""
 
-    def __init__(self, sizes: Mapping[str, int], *, shared: tuple[str, ...]) -> None:
-        self.registers = [Register.of(file, n) for file, size in sizes.items() for n in range(size)]
-        self.bits = {register: 1 << index for index, register in enumerate(self.registers)}
-        self.files = {
-            file: self.bits[Register.of(file, 0)] * ((1 << size) - 1)
+    def __init__(self, sizes: Mapping[str, int | None], *, shared: tuple[str, ...]) -> None:
+        """A file with no size is one register without a number."""
+        self.registers = [
+            Register.of(file, number)
             for file, size in sizes.items()
-        }
+            for number in ([None] if size is None else range(size))
+        ]
+        self.bits = {register: 1 << index for index, register in enumerate(self.registers)}
+        self.files = dict.fromkeys(sizes, 0)
+        for register, bit in self.bits.items():
+            self.files[register.file] |= bit
         self.everything = sum(self.files.values())
         self.shared = sum(self.files[file] for file in shared)
         """The registers that belong to a whole warp."""

@@ -8,5 +8,5 @@ VERSION = "1"
 
 
 def directives(binary: Binary) -> dict[str, str]:
-    digest = hashlib.sha256(binary.cubin.image.data).hexdigest()[:32]
+    digest = hashlib.sha256(binary.container.image.data).hexdigest()[:32]
     return {".patchkit": VERSION, ".target": binary.arch, ".source": digest}

@@ -14,12 +14,9 @@ from patchkit.binary import Binary
 from patchkit.emit.report import printable
 from patchkit.errors import AssemblyError, FormatError, context
 from patchkit.ir.instruction import Instruction, Label, Node, inherit
-from patchkit.kernel import Kernel
+from patchkit.kernel import Kernel, Routine
 from patchkit.listing.header import VERSION, directives
 from patchkit.listing.rearrange import rearrange
-from patchkit.nvidia.control import CONTROL
-from patchkit.nvidia.routine import CubinRoutine
-from patchkit.nvidia.sass import SIZE
 
 _MISMATCHES = {
     ".patchkit": f"this listing's format is not version {VERSION}, which this patchkit reads",
@@ -43,11 +40,11 @@ def apply_listing(binary: Binary, text: str) -> list[Kernel]:
     return [kernel for kernel in binary.kernels + binary.functions if kernel.routine in listed]
 
 
-def _kernels(binary: Binary, text: str) -> Iterator[tuple[CubinRoutine, list[Line]]]:
+def _kernels(binary: Binary, text: str) -> Iterator[tuple[Routine, list[Line]]]:
     missing = directives(binary)
-    routines = {str(routine.function.section.index): routine for routine in binary.routines}
-    current: tuple[CubinRoutine, list[Line]] | None = None
-    number = 0
+    routines = {str(routine.number): routine for routine in binary.routines}
+    current: tuple[Routine, list[Line]] | None = None
+    number, comment = 0, ";" * binary.container.is_amd
     try:
         for number, line in enumerate(text.splitlines(), 1):
             words = line.lower().split() if line.lstrip()[:1] == "." else [""]
@@ -62,8 +59,10 @@ def _kernels(binary: Binary, text: str) -> Iterator[tuple[CubinRoutine, list[Lin
                     raise FormatError("the binary has no such kernel, or it is listed twice")
                 current = routines.pop(words[1]), []
             elif current:
-                current[1].extend([Line(number, statement) for statement in statements(line)])
-            elif any(statements(line)):
+                current[1].extend(
+                    [Line(number, statement) for statement in statements(line, comment)]
+                )
+            elif any(statements(line, comment)):
                 break
         else:
             number = 0
@@ -79,14 +78,14 @@ def _kernels(binary: Binary, text: str) -> Iterator[tuple[CubinRoutine, list[Lin
 
 
 class _Reader:
-    def __init__(self, routine: CubinRoutine, lines: list[Line]) -> None:
+    def __init__(self, routine: Routine, lines: list[Line]) -> None:
         self.routine, self.lines = routine, lines
         self.isa, self.code = routine.isa, routine.code
-        self.names = Names(routine.pick_registers)
+        self.names = Names(routine.isa, routine.pick_registers)
         self.labels: dict[str, Label] = {}
         self.claimed: set[Instruction] = set()
         self.replaced: dict[Node, Instruction] = {}
-        self.last_address = self.place = 0
+        self.next_address = self.place = 0
         """`place` is the input address at which new lines stand."""
         self.all_text = "\n".join(line.statement.text for line in lines)
 
@@ -119,13 +118,13 @@ class _Reader:
             self.claimed.add(source)
             address = source.address or 0
             # Behind a line that is out of order, nothing is known: that is like the kernel's start.
-            self.place = address if address == self.last_address + SIZE else 0
-            self.last_address = address
+            self.place = address if address == self.next_address else 0
+            self.next_address = address + self.isa.size(source.word)
             if (word := self._same_instruction(source, statement)) is not None:
                 if word != source.word:
-                    source.word, source.pinned = word, CONTROL
+                    source.word, source.pinned = word, self.isa.control_bits
                 return [source]
-        elif source and (source.address or 0) // SIZE in self.routine.references.relocated:
+        elif source and self.routine.is_relocated(source):
             raise AssemblyError("the line has a relocation, which a copy would lack")
         named = statement._replace(text=self.names.substitute(statement.text, self.all_text))
         new = [
@@ -144,7 +143,7 @@ class _Reader:
         """The line's word, if it differs from the original's in no more than its control bits."""
         address = original.address or 0
         text, name = split_place(statement.text, self.labels)
-        if "%" in text or (not statement.annotation and text[0] != "."):
+        if "%" in text or (self.isa.control_bits and not statement.annotation and text[0] != "."):
             return None
         try:
             word = self.isa.parse(text, statement.annotation, address, whole=True).word
@@ -162,4 +161,4 @@ class _Reader:
             word = self.isa.write_address(
                 word, address, addressing, original.link.place.address or 0
             )
-        return word if not (word ^ original.word) & ~CONTROL else None
+        return word if not (word ^ original.word) & ~self.isa.control_bits else None

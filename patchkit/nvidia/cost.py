@@ -1,9 +1,8 @@
 """A static estimate of what one trip round each loop costs a warp."""
 
 from patchkit.analysis.liveness import Liveness
-from patchkit.analysis.loops import Loop, find_loops
+from patchkit.analysis.loops import find_loops, start_address
 from patchkit.emit.report import LoopCost
-from patchkit.ir.code import address_near
 from patchkit.nvidia.control import REUSE, STAY
 from patchkit.nvidia.hazards.signals import Controls
 from patchkit.nvidia.hazards.spacing import unit_waits
@@ -24,7 +23,7 @@ def loop_costs(
     for loop in loops:
         indexes = [index for block in loop.blocks for index in block.span]
         cycles = _cycles(controls, indexes, timing)
-        costs[_start(controls, loop)] = LoopCost(
+        costs[start_address(program.flow, loop)] = LoopCost(
             instructions=len(indexes),
             cycles=cycles,
             stalls=cycles - len(indexes),
@@ -33,15 +32,6 @@ def loop_costs(
             warps=warps,
         )
     return costs
-
-
-def _start(controls: Controls, loop: Loop) -> int:
-    flow, first = controls.program.flow, loop.header.span.start
-    named = (label for block in loop.blocks for label in block.instructions[-1].targets)
-    addresses = (label.address for label in named if flow.position.get(label) == first)
-    return next((a for a in addresses if a is not None), None) or address_near(
-        flow.instructions[first]
-    )
 
 
 def _cycles(controls: Controls, indexes: list[int], timing: Timing) -> int:

@@ -7,11 +7,9 @@ from functools import cached_property
 from patchkit.data import catalogue
 from patchkit.elf.image import Image, Relocation, Section, Symbol
 from patchkit.elf.schema import STT_FUNC
-from patchkit.errors import FormatError
 from patchkit.nvidia.attributes import Attribute, entries_of, parse_attributes, value_of
 from patchkit.nvidia.sass import Sass, sass
 
-EM_CUDA = 190
 SHT_INFO, SHT_CALLGRAPH, SHT_COMPAT = 0x70000000, 0x70000001, 0x70000086
 SHF_MERCURY = 0x10000000
 STO_ENTRY = 0x10
@@ -23,12 +21,7 @@ _TOOL_NOTE = ".note.nv.tkinfo"
 
 class Cubin:
     def __init__(self, data: bytes) -> None:
-        self.image = image = Image(data, BODILESS)
-        if image.header.machine != EM_CUDA:
-            raise FormatError(
-                "this ELF file is not a cubin. `cuobjdump -xelf all` takes the cubins out of a"
-                " library or program"
-            )
+        self.image = Image(data, BODILESS)
         self._attributes: dict[Section, list[Attribute]] = {}
 
     @cached_property

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import repeat
+from typing import NoReturn
 
 from patchkit.analysis.flights import Flights
 from patchkit.analysis.flow import ControlFlow
@@ -37,7 +38,7 @@ _PADDING = "NOP", "stall=0 yield wait=none"
 class CubinRoutine:
     def __init__(self, function: Function) -> None:
         self.function, self.name = function, function.name
-        self.is_kernel = function.is_kernel
+        self.is_kernel, self.number = function.is_kernel, function.section.index
         self.requested_registers = 0
         self._next_register = 0
 
@@ -48,6 +49,18 @@ class CubinRoutine:
     @property
     def parameters(self) -> list[Parameter]:
         return self.function.parameters
+
+    @property
+    def resources(self) -> NoReturn:
+        raise EditError("`resources` is for AMD kernels. Here `registers` can be set")
+
+    def is_relocated(self, instruction: Instruction) -> bool:
+        return (instruction.address or 0) // SIZE in self.references.relocated
+
+    def unedited(self) -> "CubinRoutine":
+        pristine = CubinRoutine(self.function)
+        pristine.references = self.references
+        return pristine
 
     @property
     def is_lifted(self) -> bool:
@@ -128,13 +141,16 @@ class CubinRoutine:
         fresh = [i for i in self.code.instructions if i.fresh] if self.is_lifted else []
         return self._registers_with(fresh)
 
+    def request_registers(self, count: int) -> None:
+        self.requested_registers = count
+
     def _registers_with(self, fresh: list[Instruction]) -> int:
         return max(self.function.registers, self.requested_registers, self._needed(fresh))
 
     def _needed(self, instructions: list[Instruction]) -> int:
         return resources.registers_needed(self.isa.usages(i.word for i in instructions))
 
-    def pick_registers(self, width: int, snippet: str) -> list[str]:
+    def pick_registers(self, width: int, snippet: str, line: str) -> list[str]:
         """Registers above all that the code and the snippet use, which are free everywhere."""
         if not self.is_kernel:
             raise EditError(
@@ -157,15 +173,13 @@ class CubinRoutine:
         code, isa, report = self.code, self.isa, KernelReport(self.name)
         flow = ControlFlow(code)
         instructions, tuned = flow.instructions, self._tuned(flow.instructions)
-        draft = Draft(code, Program(flow, isa), isa, self._lift_input)
+        draft = Draft(code, Program(flow, isa), isa, lambda: self.unedited().program())
         MODES[mode](draft)
         layout = Layout(code, flow, isa, Schedule(draft.words, draft.fillers), self._padding)
         revision.content(self.function.section)[:] = layout.code
 
         fresh = [instructions[index] for index in draft.fresh]
-        report.inserted = sum(instruction.address is None for instruction in fresh)
-        report.moved = len(fresh) - report.inserted
-        report.removed = len(code.gaps) - report.moved
+        report.count_edits(fresh, len(code.gaps))
         report.controls_set = sum(instruction.address is not None for instruction in tuned)
         report.controls_repaired = sum(not instruction.fresh for instruction in draft.changed())
         report.fillers = sum(map(len, draft.fillers.values()))
@@ -189,11 +203,6 @@ class CubinRoutine:
             )
             for controls, count in versions
         ]
-
-    def _lift_input(self) -> Program:
-        pristine = CubinRoutine(self.function)
-        pristine.references = self.references
-        return pristine.program()
 
     def _padding(self, size: int) -> list[int]:
         if size == len(self._text.code):

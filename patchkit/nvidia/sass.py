@@ -60,6 +60,7 @@ def split(code: bytes) -> tuple[bytes, ...]:
 class Sass:
     # As the compiler ends a kernel: instructions are fetched ahead, and must find something there.
     trailer = ".L_trailer: BRA .L_trailer" + "\nNOP" * 8
+    comment, control_bits = "", CONTROL
     space, outside = SPACE, OUTSIDE
 
     def __init__(self, name: str, table: Table, descriptor_load: str | None = None) -> None:
@@ -196,15 +197,16 @@ class Sass:
         return Spelt(word, CONTROL if whole else pinned)
 
     def assemble(self, text: str, address: int) -> tuple[bytes, bool]:
-        """`parse` for a bare instruction: its bytes, and whether they depend on the address."""
         form, body = self._encoder.encode(text, address)
         word = body | _safe_control(form, body & _REUSE != 0)
         return word.to_bytes(SIZE, "little"), form.target is not None
 
     def annotates(self, annotation: str, word: int) -> bool:
-        """Whether an annotation, read as in a listing, gives this word's schedule."""
         pinned, bits, _, _ = self._annotations[annotation]
         return control.IDLE & ~pinned | bits == word & SCHEDULE.mask
+
+    def group(self, registers: list[str]) -> str:
+        return registers[0]
 
     def check(self, word: int) -> None:
         """Refuse control bits that hardware does not take."""

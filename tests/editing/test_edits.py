@@ -82,7 +82,7 @@ def test_a_failed_edit_changes_nothing():
         patchkit.AssemblyError, match=r"mul192 at 0x10: `MOV R300, R0`: R300 does not fit"
     ):
         kernel.replace(kernel.at(0x10), "NOP\nMOV R300, R0")
-    assert kernel.binary.to_bytes() == kernel.binary.cubin.image.data
+    assert kernel.binary.to_bytes() == kernel.binary.container.image.data
 
 
 def test_sites_have_to_be_in_the_kernel():
@@ -218,4 +218,6 @@ def test_random_edits_that_cancel_out_keep_the_meaning(path):
     after = saved(kernel)
     assert meaning(after) == expected
     assert findings(after.binary) == ([], [])
-    assert len(after.binary.cubin.image.relocations) == len(kernel.binary.cubin.image.relocations)
+    assert len(after.binary.container.image.relocations) == len(
+        kernel.binary.container.image.relocations
+    )

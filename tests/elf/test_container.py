@@ -49,7 +49,7 @@ def covered(data):
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_agrees_with_pyelftools(path):
     data = path.read_bytes()
-    image, elf = patchkit.load(data).cubin.image, ELFFile(io.BytesIO(data))
+    image, elf = patchkit.load(data).container.image, ELFFile(io.BytesIO(data))
     assert [(s.name, s.header.offset, s.header.size) for s in image.sections] == [
         (s.name, s["sh_offset"], s["sh_size"]) for s in elf.iter_sections()
     ]
@@ -89,7 +89,7 @@ def test_the_a_suffix_in_each_layout_of_the_flags():
 
 def test_externs_are_not_kernels():
     binary = patchkit.load(sample("hidden_addresses"))
-    assert "vprintf" in [symbol.name for symbol in binary.cubin.image.symbols]
+    assert "vprintf" in [symbol.name for symbol in binary.container.image.symbols]
     assert [kernel.name for kernel in binary.kernels + binary.functions] == ["interpret"]
 
 
@@ -98,7 +98,7 @@ def without_segments(data):
 
 
 def with_short_segment(data):
-    image = patchkit.load(data).cubin.image
+    image = patchkit.load(data).container.image
     number = next(n for n, segment in enumerate(image.segments) if segment.flags & 1)
     return poked(
         data,
@@ -141,11 +141,13 @@ def test_odd_containers_round_trip_and_grow(oddity):
     before, after, reference = (patchkit.load(each) for each in (data, grown(data), grown(plain)))
     assert texts(after.kernel()) == texts(reference.kernel())
     assert findings(after) == ([], [])
-    assert after.cubin.image.header.version == before.cubin.image.header.version
-    assert after.cubin.image.data.endswith(b"bytes") == data.endswith(b"bytes")
+    assert after.container.image.header.version == before.container.image.header.version
+    assert after.container.image.data.endswith(b"bytes") == data.endswith(b"bytes")
     growth = [
         new.file_size - old.file_size
-        for old, new in zip(before.cubin.image.segments, after.cubin.image.segments, strict=True)
+        for old, new in zip(
+            before.container.image.segments, after.container.image.segments, strict=True
+        )
     ]
     assert set(growth) <= {0, 40 * 16}
 

@@ -13,7 +13,7 @@ EXIT = "\nEXIT {stall=5}"
 def test_the_result_is_sound_and_stalls_no_longer_than_the_compilers(path):
     tally = schedules.regenerated(path)
     assert not tally.examples, str(tally)
-    chip = patchkit.load(path).cubin.isa.chip
+    chip = patchkit.load(path).container.isa.chip
     ours, theirs = (tally.counts[f"{chip}: stall cycles, {who}"] for who in ("ours", "vendor"))
     assert 0 < ours <= 1.02 * theirs
 

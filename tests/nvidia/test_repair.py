@@ -42,7 +42,7 @@ def test_the_same_text_again_gives_the_same_bytes():
     kernel = kernel_of("reduce")
     for site in kernel.instructions:
         kernel.replace(site, site.text)
-    assert kernel.binary.to_bytes() == kernel.binary.cubin.image.data
+    assert kernel.binary.to_bytes() == kernel.binary.container.image.data
 
 
 def test_cycles_go_before_a_loop_and_not_into_it():

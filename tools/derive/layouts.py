@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections import Counter
+from collections.abc import Callable, Sequence
 
 _SHORTEST = 20
 _PIECE = r"<(?!unless|end)[^<>]*>"
@@ -13,14 +14,27 @@ _PATTERNS = [
 ]
 
 
-def share_layouts(texts: dict[str, str]) -> dict[str, str]:
+def _name(text: str) -> str:
+    """What it is and where, then a digest that stays the same when other layouts come and go."""
+    if field := re.search(r"<(U?R|U?P|B|int) (\d+)", text):
+        stem = "guard" if "@" in text else field[1] + field[2]
+    else:
+        word = re.search(r"[A-Za-z]\w*", text)
+        stem = "width" if text[0] != "<" else word[0] if word else "limit"
+    return f"{stem}_{hashlib.sha256(text.encode()).hexdigest()[:4]}"
+
+
+def share_layouts(
+    texts: dict[str, str],
+    patterns: Sequence[re.Pattern[str]] = _PATTERNS,
+    name: Callable[[str], str] = _name,
+    tool: str = "tools.derive",
+) -> dict[str, str]:
     """The texts with `$name` for what repeats, and a text "layouts" that defines the names."""
     layouts: dict[str, str] = {}
-    for pattern in _PATTERNS:
+    for pattern in patterns:
         counts = Counter(found for text in texts.values() for found in pattern.findall(text))
-        names = {
-            text: _name(text) for text, n in counts.items() if n > 2 and len(text) >= _SHORTEST
-        }
+        names = {text: name(text) for text, n in counts.items() if n > 2 and len(text) >= _SHORTEST}
         layouts |= {name: text for text, name in names.items()}
         if len(set(names.values())) != len(names):
             raise RuntimeError("two layouts have one name")
@@ -33,17 +47,7 @@ def share_layouts(texts: dict[str, str]) -> dict[str, str]:
 
         texts = {target: pattern.sub(use, text) for target, text in texts.items()}
     lines = [
-        "# Derived by `python -m tools.derive`; do not edit. What `$name` stands for in the tables."
+        f"# Derived by `python -m {tool}`; do not edit. What `$name` stands for in the tables."
     ]
     lines += [f"{name} = {text}" for name, text in sorted(layouts.items())]
     return texts | {"layouts": "\n".join(lines) + "\n"}
-
-
-def _name(text: str) -> str:
-    """What it is and where, then a digest that stays the same when other layouts come and go."""
-    if field := re.search(r"<(U?R|U?P|B|int) (\d+)", text):
-        stem = "guard" if "@" in text else field[1] + field[2]
-    else:
-        word = re.search(r"[A-Za-z]\w*", text)
-        stem = "width" if text[0] != "<" else word[0] if word else "limit"
-    return f"{stem}_{hashlib.sha256(text.encode()).hexdigest()[:4]}"

@@ -4,19 +4,19 @@ from itertools import groupby
 
 from patchkit.codec.bits import Bits
 from patchkit.codec.form import Form
-from patchkit.codec.pieces import Choice, Field, Piece
+from patchkit.codec.pieces import Choice, Field, Omissible, Piece
 from tools.derive.probing import OPCODE_MASK
 from tools.derive.targets import register_files
 
 
 def form_line(form: Form) -> str:
     marks = [f"{name}{piece_text(field)}" for name, field in form.hidden.items()]
-    marks += sorted(form.flags) + _settings(form.fill, form.fill)
-    fixed = " ".join(_settings(form.mask & ~OPCODE_MASK, form.match))
+    marks += sorted(form.flags) + settings(form.fill, form.fill)
+    fixed = " ".join(settings(form.mask & ~OPCODE_MASK, form.match))
     return f"{fixed} ; {''.join(map(piece_text, form.pieces))} ; {' '.join(marks)}".strip()
 
 
-def _settings(mask: int, word: int) -> list[str]:
+def settings(mask: int, word: int) -> list[str]:
     runs = (Bits.of(ones << start) for start, ones, _ in Bits.of(mask).runs)
     return [f"{bits}={bits.read(word):x}" for bits in runs]
 
@@ -25,18 +25,19 @@ def piece_text(piece: Piece) -> str:
     if isinstance(piece, str):
         return piece
     if isinstance(piece, Choice):
-        return f"<{_choice_text(piece)}>"
+        return f"<{choice_text(piece)}>"
     if isinstance(piece, Field):
         words = [piece.kind, str(piece.bits)]
         words += ["signed"] * piece.signed + [f"*{1 << piece.shift}"] * bool(piece.shift)
         words += [f"+{piece.bias}"] * bool(piece.bias) + [f"^{piece.invert:x}"] * bool(piece.invert)
         if access := piece.access:
-            words.append(_choice_text(access) if len(access.bits) else str(access.texts[0]))
+            words.append(choice_text(access) if len(access.bits) else str(access.texts[0]))
         return f"<{' '.join(words)}>"
+    assert isinstance(piece, Omissible)
     return f"<unless {piece.default}>{''.join(map(piece_text, piece.pieces))}<end>"
 
 
-def _choice_text(choice: Choice) -> str:
+def choice_text(choice: Choice) -> str:
     entries = ["?" if text is None else text for text in choice.texts]
     listed = []
     for entry, run in groupby(entries):

@@ -24,7 +24,7 @@ _HAS_DESCRIPTOR = 1 << 76
 def words_of(cubins: Iterable[Path]) -> Counter[int]:
     words: Counter[int] = Counter()
     for path in cubins:
-        cubin = patchkit.load(path).cubin
+        cubin = patchkit.load(path).container
         for section in cubin.code_sections:
             words.update(cubin.isa.words(section.data))
     return words
@@ -147,7 +147,7 @@ def blind_words(arch: str, each: int, seed: int) -> dict[int, int]:
 
 def compare_effects(path: Path, nvdisasm: str | Path = "nvdisasm") -> Tally:
     """Def/use against `nvdisasm -plr`, which shows less in a few known ways."""
-    cubin, tally = patchkit.load(path).cubin, Tally()
+    cubin, tally = patchkit.load(path).container, Tally()
     words = {section.name: cubin.isa.words(section.data) for section in cubin.code_sections}
     for section, address, marks in life_ranges(path, nvdisasm):
         operation = cubin.isa.operation(words[section][address // SIZE])

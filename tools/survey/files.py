@@ -26,7 +26,7 @@ def round_trip(path: Path) -> Tally:
         sum(len(kernel.instructions) for kernel in binary.kernels + binary.functions),
     )
     # A save with no change hands back the input, so the writer is also run by itself.
-    if binary.to_bytes() != data or write(Revision(binary.cubin.image)) != data:
+    if binary.to_bytes() != data or write(Revision(binary.container.image)) != data:
         tally.add("changed by load and save", 1, path.name)
     text = "".join(listing(binary))
     tally.add("lines that are raw words", text.count(" .raw "))

@@ -163,7 +163,7 @@ def _edited(data: bytes, name: str, change: Change) -> bytes:
 
 
 def _data(binary: patchkit.Binary, random: Random) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    image = binary.cubin.image
+    image = binary.container.image
     for section in image.sections:
         if section.name.startswith((".nv.constant2", ".nv.constant3")) and section.file_size:
             offset = section.header.offset + random.randrange(section.file_size // 4) * 4

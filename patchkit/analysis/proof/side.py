@@ -19,6 +19,8 @@ class Subject(NamedTuple):
     program: Program
     meanings: Sequence[Meaning]
     is_kernel: bool
+    has_inputs: bool = False
+    """Whether even a kernel starts with values in its registers."""
 
 
 class Place(NamedTuple):
@@ -46,7 +48,8 @@ class Run(NamedTuple):
 
 class Side:
     def __init__(self, subject: Subject, terms: Terms) -> None:
-        self.program, self.meanings, self.is_kernel = subject
+        self.program, self.meanings, self.is_kernel, has_inputs = subject
+        self.starts_empty = self.is_kernel and not has_inputs
         self._terms, self.zero = terms, terms.make("zero")
         self.makers: dict[Term, int] = {}
         """The instruction that first gave each value."""
@@ -56,7 +59,7 @@ class Side:
 
     def is_exposed(self, index: int, register: int) -> bool:
         """Whether threads on another path may need a register of the warp."""
-        self._liveness = self._liveness or Liveness(self.program, is_kernel=self.is_kernel)
+        self._liveness = self._liveness or Liveness(self.program, is_kernel=self.starts_empty)
         return bool(self._liveness.held_for_others[self.program.block_of[index]] >> register & 1)
 
     def run(self, place: Place, state: State) -> Run:

@@ -66,7 +66,7 @@ class _Walk:
             self._sides[1].probes = {i for i in reads[1] if not usages[i].writes & touched}
 
     def prove(self) -> None:
-        self._settle(Place(0), Place(0), is_kernel=self._sides[0].is_kernel)
+        self._settle(Place(0), Place(0), is_kernel=self._sides[0].starts_empty)
         # Code in other sections may be given the address of a function that is not called here.
         called = {frame.callees[0] for frame in self._returns}
         entries = [

@@ -1,0 +1,1 @@
+"""Words and text in LLVM's syntax, on the shared table engine."""

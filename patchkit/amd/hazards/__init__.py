@@ -1,0 +1,1 @@
+"""Finds what the hardware does not wait for by itself. docs/amd-hazards.md has the model."""

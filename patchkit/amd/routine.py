@@ -1,0 +1,263 @@
+"""A kernel or function as the editor sees it: lifted into a list, and written back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import pairwise, repeat
+from typing import NamedTuple
+
+from patchkit.amd import resources, snippets
+from patchkit.amd.function import Function
+from patchkit.amd.hazards.draft import Draft
+from patchkit.amd.isa import DROPPED, DWORD, AmdIsa
+from patchkit.amd.opcodes import classes
+from patchkit.amd.references import References
+from patchkit.amd.registers import LANES, MODE, SPACE, VCC, VECTOR_COUNT, count_in
+from patchkit.amd.resources import Resources, Sizes
+from patchkit.analysis.flow import ControlFlow
+from patchkit.analysis.program import Program
+from patchkit.asm.syntax import Statement
+from patchkit.codec.bits import union
+from patchkit.emit.layout import Layout, Schedule
+from patchkit.emit.report import KernelReport, LoopCost
+from patchkit.errors import EditError
+from patchkit.ir.code import Code
+from patchkit.ir.instruction import Instruction, Link
+from patchkit.ir.operands import Parameter
+from patchkit.ir.target import Addressing
+
+_NUMBERED = re.compile(r"\b([vas])(?:(\d{1,4})|\[\s*\d+\s*:\s*(\d{1,4}))", re.IGNORECASE)
+_STICKY = classes("clause delay dealloc")
+
+
+class Change(NamedTuple):
+    """A routine's new code. The addresses that lead out of it are still the old ones."""
+
+    routine: AmdRoutine
+    layout: Layout
+    report: KernelReport
+
+
+class Kin(NamedTuple):
+    """The other code that runs in a routine's waves."""
+
+    callers: Sequence[AmdRoutine] = ()
+    """The kernels that may call it."""
+    callees: Sequence[AmdRoutine] = ()
+    is_complete: bool = True
+    """Whether all its callers are in this file."""
+
+
+class AmdRoutine:
+    def __init__(self, function: Function, number: int, kin: Callable[[AmdRoutine], Kin]) -> None:
+        self.function, self.number, self.kin = function, number, partial(kin, self)
+        self.name, self.is_kernel = function.name, function.read_launch is not None
+        self._requested = Sizes()
+        self._picked = 0
+
+    @property
+    def isa(self) -> AmdIsa:
+        return self.function.isa
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return self.function.launch.parameters if self.function.launch else []
+
+    @cached_property
+    def references(self) -> References:
+        return References(self.function).find_all()
+
+    @cached_property
+    def code(self) -> Code:
+        function, references, isa = self.function, self.references, self.isa
+        words = list(map(isa.word_of.__getitem__, function.chunks))
+        code = Code(map(Instruction, repeat(isa), words, function.offsets), len(function.data))
+        for offset, target in references.branches.items():
+            code.originals[offset].link = Link(code.label_at(target), Addressing.TARGET)
+        for offset, target in references.jumps.items():
+            code.originals[offset].jumps = (code.label_at(target),)
+        code.functions = list(map(code.label_at, references.local_functions))
+        if isa.target.generation >= 10:
+            code.inseparable = set(self._inseparable(code, words))
+        return code
+
+    def _inseparable(self, code: Code, words: list[int]) -> Iterator[Instruction]:
+        """Hints stay in front of what they are for, and giving up the VGPRs in front of the end."""
+        usages, offsets = self.isa.usages(words), self.function.offsets
+        for index, (usage, following) in enumerate(pairwise(usages)):
+            is_sticky = usage.classes & _STICKY or (usage.of("nop") and following.of("dealloc"))
+            if is_sticky and offsets[index + 1] not in code.labels:
+                yield code.originals[offsets[index]]
+
+    @property
+    def is_edited(self) -> bool:
+        return "code" in vars(self) and bool(self.code.edits)
+
+    @property
+    def is_changed(self) -> bool:
+        return self.is_edited or any(self._requested)
+
+    def is_relocated(self, instruction: Instruction) -> bool:
+        offset = instruction.address or 0
+        return offset in self.references.members or offset + DWORD in self.function.relocations
+
+    def unedited(self) -> AmdRoutine:
+        pristine = AmdRoutine(self.function, self.number, lambda _: self.kin())
+        pristine.references = self.references
+        return pristine
+
+    def draft(self) -> Draft:
+        """The code as it is now."""
+        program = Program(ControlFlow(self.code), self.isa)
+        return Draft(program, self.isa, is_kernel=self.is_kernel, xnack=self.function.xnack)
+
+    def liveness(self) -> Iterator[tuple[Instruction, int, int]]:
+        """Each instruction, the registers that are live before it, and those in flight."""
+        from patchkit.amd.hazards.waits import in_flight
+        from patchkit.amd.liveness import LaneLiveness
+
+        draft = self.draft()
+        live = LaneLiveness(draft.program, is_kernel=self.is_kernel).before
+        shown = (registers & ~MODE & ~LANES for registers in live)
+        return zip(draft.program.instructions, shown, in_flight(draft), strict=True)
+
+    # Registers and memory
+
+    def _used(self, words: set[int]) -> int:
+        return union(u.named | u.traits.hidden_reads & VCC for u in self.isa.usages(words))
+
+    @cached_property
+    def used_before(self) -> int:
+        """The registers that the input's code names."""
+        return self._used(set(map(self.isa.word_of.__getitem__, set(self.function.chunks))))
+
+    @property
+    def used_anew(self) -> int:
+        return (
+            self._used({i.word for i in self.code.instructions if i.fresh}) if self.is_edited else 0
+        )
+
+    def reserved(self, used: int) -> int:
+        launch = self.function.launch
+        if not launch or not launch.counts_reserved:
+            return 0
+        return resources.reserved_sgprs(used, self.isa.target, xnack=self.function.xnack)
+
+    def sizes(self) -> Sizes:
+        """With the edits so far, those of the functions that it may call included."""
+        launch = self.function.launch
+        if not launch:
+            return resources.needed(self.used_before | self.used_anew)
+        sizes, callees = launch.sizes.at_least(self._requested), self.kin().callees
+        if new := union(routine.used_anew for routine in (self, *callees)):
+            old = union(routine.used_before for routine in (self, *callees))
+            before, after = self.reserved(old), self.reserved(old | new)
+            sizes = sizes.at_least(resources.needed(new, after))
+            sizes = sizes.at_least(Sizes(sgprs=launch.sizes.sgprs - before + after))
+        if sizes[:2] != launch.sizes[:2]:  # a kernel written by hand may declare less than it has
+            sizes = sizes.at_least(resources.needed(self.used_before)._replace(sgprs=0))
+        return sizes
+
+    def request(self, sizes: Sizes) -> None:
+        if not self.function.launch:
+            raise EditError(
+                "a function has no sizes of its own: set those of the kernels that call it"
+            )
+        resources.check_limits(self.sizes().at_least(sizes), self.function.launch, self.isa.target)
+        self._requested = self._requested.at_least(sizes)
+
+    @property
+    def resources(self) -> Resources:
+        return Resources(self.sizes, self.request)
+
+    @property
+    def registers(self) -> int:
+        return self.sizes().vgprs
+
+    def request_registers(self, count: int) -> None:
+        self.request(Sizes(vgprs=count * (count > self.registers)))
+
+    # What snippets need
+
+    def complete(self, statement: Statement, address: Callable[[], int]) -> list[Statement]:
+        arguments = self.function.launch.arguments if self.function.launch else 0
+        return [snippets.complete(statement, self.isa, self.code, arguments, address)]
+
+    def pick_registers(self, width: int, snippet: str, line: str) -> list[str]:
+        """Registers above all that a wave's code and the snippet use, which are free everywhere."""
+        kin, target = self.kin(), self.isa.target
+        if not kin.is_complete:
+            raise EditError(
+                "%names cannot be used here: code in another file may hold any free register"
+            )
+        file = self.isa.file_at(line)
+        kernels = [self] if self.is_kernel else kin.callers
+        relatives = {
+            self,
+            *kernels,
+            *(callee for kernel in kernels for callee in kernel.kin().callees),
+        }
+        spelt = (
+            int(one or last) + 1
+            for own, one, last in _NUMBERED.findall(snippet)
+            if own.lower() == file
+        )
+        first = max(0, *spelt, *(routine._ceiling(file) for routine in relatives))
+        first = resources.round_up(
+            first, 1 if width == 1 else 4 if width > 2 and file == "s" else 2
+        )
+        if first + width > (target.scalar_count if file == "s" else VECTOR_COUNT):
+            raise EditError(f"no {width} more {file}-registers are free above the {first} in use")
+        names = [f"{file}{number}" for number in range(first, first + width)]
+        self._picked |= union(SPACE.bits[name] for name in names)  # type: ignore[index]
+        return names
+
+    def _ceiling(self, file: str) -> int:
+        """The declared count also covers what the hardware puts in, and what is reached by an index."""
+        used = self.used_before | self.used_anew | self._picked
+        declared = self.function.launch.sizes if self.function.launch else Sizes()
+        counts = {
+            "v": declared.vgprs,
+            "a": declared.agprs,
+            "s": declared.sgprs - self.reserved(self.used_before),
+        }
+        return max(counts[file], count_in(used, SPACE.files[file]))
+
+    # Writing
+
+    def lay_out(self, mode: str) -> Change:
+        from patchkit.amd.schedule import schedule
+
+        code, draft, report = self.code, self.draft(), KernelReport(self.name)
+        arguments = self.function.launch.arguments if self.function.launch else 0
+        detours = schedule(draft, code, mode, arguments, lambda: self.unedited().draft(), report)
+        plan = Schedule(draft.words, draft.fillers, detours)
+        layout = Layout(code, draft.program.flow, self.isa, plan, lambda _: [])
+        for obstacle in (
+            (*self.references.obstacles, *self.function.find_obstacles())
+            if layout.moves_code
+            else ()
+        ):
+            raise EditError(
+                f"code cannot move, because {obstacle}. Edits that keep every address are possible"
+            )
+        report.count_edits(
+            [each for each in draft.program.instructions if each.fresh], len(code.gaps)
+        )
+        report.size = sum(word != DROPPED for word in draft.words)
+        report.measure = partial(self._loop_costs, draft, self.sizes())
+        report.follow("in operands", layout.relinked)
+        if layout.size != len(self.function.data):
+            report.resources["bytes"] = len(self.function.data), layout.size
+        return Change(self, layout, report)
+
+    def _loop_costs(self, draft: Draft, sizes: Sizes) -> list[dict[int, LoopCost]]:
+        from patchkit.amd.cost import loop_costs
+
+        launch = self.function.launch
+        versions = (self.unedited().draft(), launch.sizes if launch else sizes), (draft, sizes)
+        return [
+            loop_costs(own, resources.resident_waves(size, draft.target)) for own, size in versions
+        ]

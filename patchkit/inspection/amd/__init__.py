@@ -1,0 +1,1 @@
+"""The parts of `dump`, `diff` and `verify` that read AMD's files."""

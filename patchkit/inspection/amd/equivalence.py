@@ -1,0 +1,35 @@
+"""`verify --against`: whether a patched AMD file does what the original does."""
+
+from collections.abc import Iterator
+
+from patchkit.amd.containers.base import AmdFile
+from patchkit.amd.hazards.orderings import with_orderings
+from patchkit.amd.meaning import meanings
+from patchkit.amd.routine import AmdRoutine
+from patchkit.analysis.proof.side import Subject
+from patchkit.analysis.proof.walk import first_difference
+from patchkit.inspection.amd.compare import is_same_code
+from patchkit.inspection.amd.landmarks import landmarks
+
+
+def inequality(old: AmdRoutine, new: AmdRoutine) -> str | None:
+    if is_same_code(old, new):
+        return None
+    for obstacle in (*old.references.obstacles, *new.references.obstacles):
+        return f"not proved: {obstacle}"
+    subjects = []
+    for routine in (old, new):
+        draft = routine.draft()
+        found = with_orderings(draft, meanings(draft, landmarks(routine)))
+        subjects.append(Subject(draft.program, found, routine.is_kernel, has_inputs=True))
+    difference = first_difference(*subjects)
+    return str(difference) if difference else None
+
+
+def data_inequalities(original: AmdFile, patched: AmdFile) -> Iterator[str]:
+    """Here the data is among the facts."""
+    yield from ()
+
+
+def facts_of(file: AmdFile) -> dict[str, object]:
+    return file.facts()

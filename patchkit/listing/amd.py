@@ -1,0 +1,40 @@
+"""The lines of an AMD kernel or function, straight from its bytes."""
+
+from patchkit.amd.isa import DWORD
+from patchkit.amd.registers import VECTORS
+from patchkit.amd.routine import AmdRoutine
+from patchkit.asm.places import name_of
+from patchkit.emit.report import printable
+from patchkit.listing.body import Body
+
+
+def body_of(routine: AmdRoutine) -> Body:
+    function, references, isa = routine.function, routine.references, routine.isa
+    lines = list(map(isa.lines.__getitem__, function.chunks))
+
+    def index_of(offset: int) -> int:
+        return references.index(offset) or 0
+
+    for offset, target in references.branches.items():
+        index = index_of(offset)
+        lines[index] = isa.with_label(lines[index], name_of(target))
+    for offset, target in references.jumps.items():
+        lines[index_of(offset)] += f"  // to {name_of(target)}"
+    for relative in references.relatives:
+        if (
+            relative.low + DWORD not in function.relocations
+            and relative.target not in references.jumps.values()
+        ):
+            name, offset = function.landmark(function.address + relative.target)
+            lines[index_of(relative.low)] += f"  // {printable(name)}{offset:+#x}"
+    for offset, filled in function.relocations.items():
+        if references.index(offset - DWORD) is not None:
+            lines[index_of(offset - DWORD)] += (
+                f"  // {filled.type} {printable(filled.symbol)}{filled.addend:+#x}"
+            )
+    labels = (
+        *references.branches.values(),
+        *references.jumps.values(),
+        *references.local_functions,
+    )
+    return Body(lines, function.offsets[:-1], dict.fromkeys(labels, ""), VECTORS)

@@ -1,0 +1,36 @@
+"""A cubin as a `Binary` holds it."""
+
+from functools import cached_property
+
+from patchkit.emit.report import Report
+from patchkit.nvidia.constants import Constant, constants_of
+from patchkit.nvidia.cubin import Cubin
+from patchkit.nvidia.function import Function
+from patchkit.nvidia.rewrite import rewrite
+from patchkit.nvidia.routine import CubinRoutine
+
+
+class CubinFile(Cubin):
+    is_amd = False
+
+    @cached_property
+    def routines(self) -> list[CubinRoutine]:
+        return [CubinRoutine(Function(self, section)) for section in self.code_sections]
+
+    @cached_property
+    def constants(self) -> dict[str, Constant]:
+        """A name that repeats gets `#2`, `#3` and so on."""
+        constants: dict[str, Constant] = {}
+        for constant in constants_of(self):
+            name, count = constant.name, 1
+            while name in constants:
+                name = f"{constant.name}#{(count := count + 1)}"
+            constants[name] = constant
+        return constants
+
+    def require_tables(self) -> None:
+        self.isa  # noqa: B018
+
+    def rewrite(self, routines: list[CubinRoutine], schedule: str) -> tuple[bytes, Report]:
+        constants = self.constants.values() if "constants" in vars(self) else ()
+        return rewrite(self, routines, constants, schedule)

@@ -1,0 +1,1 @@
+"""Derives formats/amd/tables from LLVM. docs/tables.md describes the method."""
