@@ -17,6 +17,7 @@ import click
 
 import patchkit
 from tools import corpus
+from tools.corpus import read_cubin
 from tools.vendor import run, tool
 
 SAMPLES = Path(__file__).parents[1] / "samples"
@@ -71,14 +72,14 @@ def compare(path: Path, commands: dict[str, Command], runs: int) -> None:
 
 
 def instruction_count(path: Path) -> int:
-    return sum(section.file_size for section in patchkit.load(path).container.code_sections) // 16
+    return sum(section.file_size for section in read_cubin(path).code_sections) // 16
 
 
 def vendor_lines(path: Path) -> str:
     """The cubin's instructions as nvdisasm spells them when they are one run of code."""
-    binary = patchkit.load(path)
+    binary = read_cubin(path)
     with tempfile.NamedTemporaryFile() as code:
-        code.write(b"".join(section.data for section in binary.container.code_sections))
+        code.write(b"".join(section.data for section in binary.code_sections))
         code.flush()
         output = run("nvdisasm", "-b", binary.arch.replace("sm_", "SM"), "-ndf", code.name).stdout
     return "\n".join(re.findall(r"\*/ +(.*;)", output))

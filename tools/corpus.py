@@ -14,6 +14,7 @@ from pathlib import Path
 import lz4.block
 import zstandard
 
+from patchkit.nvidia.cubin import Cubin
 from tools.packages import Files, unpacked
 
 LIBRARIES = {
@@ -53,6 +54,10 @@ def sample(library: str, count: int, seed: int = 0) -> list[Path]:
 
 def arch_of(cubin: Path) -> str:
     return cubin.name.partition("-")[0]
+
+
+def read_cubin(path: Path) -> Cubin:
+    return Cubin(path.read_bytes())
 
 
 def old_ptxas() -> Path:

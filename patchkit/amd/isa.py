@@ -25,7 +25,7 @@ from patchkit.memo import Memo
 RAW = ".long"
 DWORD, LONGEST = 4, 20
 CLOBBERS, READS_PARAMETER = 1, 2
-"""In `Instruction.pinned`: it may overwrite a live special register; it needs the kernel's arguments."""
+"""In `Instruction.pinned`: it may overwrite a live special register; it reads an argument."""
 _MARKS = {"clobber": CLOBBERS, "kernarg": READS_PARAMETER}
 DROPPED = -1
 """The word of an instruction that a schedule leaves out."""
@@ -62,7 +62,9 @@ class AmdIsa:
         """By the bytes of an instruction, as are the lines."""
         self._bytes = Memo(self._chunk)
         self._usages = Memo(self._usage)
-        self._operations: Memo[int, AmdOperation] = Memo(lambda word: AmdOperation(word, self._usages[word]))
+        self._operations: Memo[int, AmdOperation] = Memo(
+            lambda word: AmdOperation(word, self._usages[word])
+        )
         self._parsed = Memo(self._parse)
         self.lines: Memo[bytes, str] = Memo(lambda chunk: self.line(self._word(chunk)))
         self.finder = Memo(self.table.finder)
@@ -212,7 +214,7 @@ class AmdIsa:
             raise AssemblyError("this is only the first dword of a longer instruction")
 
     def file_at(self, line: str) -> str:
-        """The register file for the operand that comes next in a line: a vector one if it can be."""
+        """The register file for the next operand of a line: a vector one if it can be."""
         kinds = self._encoder.kinds_at(line)
         return next((file for file in "vas" if file in kinds), "v")
 

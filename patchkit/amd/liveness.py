@@ -11,13 +11,13 @@ INPUTS = SPACE.shared | LANES | (VGPRS & -VGPRS) * 7
 
 
 class LaneLiveness(Liveness):
-    """A vector write ends a value only in the active lanes. The others may need it once EXEC changes."""
+    """A vector write ends a value only in the active lanes. The others may need it later."""
 
     def __init__(self, program: Program, *, is_kernel: bool) -> None:
         super().__init__(program, is_kernel=is_kernel, inputs=INPUTS)
 
     def _lanes(self, block: int, active: int, idle: int) -> list[tuple[int, int]]:
-        """What the active and the idle lanes need before each instruction, from the last to the first."""
+        """What the active and the idle lanes need before each instruction, last first."""
         before = []
         for index in reversed(self._program.spans[block]):
             usage = self._program.usages[index]

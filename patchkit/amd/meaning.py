@@ -1,7 +1,7 @@
 """What each instruction means to the proof.
 
-A vector instruction runs under the guard `lanes`, which is EXEC as one lane sees it. So it leaves the
-old value in the other lanes, and a register that only those need is not free.
+A vector instruction runs under the guard `lanes`, which is EXEC as one lane sees it. So it leaves
+the old value in the other lanes, and a register that only those need is not free.
 """
 
 from collections.abc import Hashable, Mapping

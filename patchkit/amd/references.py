@@ -37,7 +37,7 @@ class Relative(NamedTuple):
 
 
 class References:
-    """Looks only at the words that may hold an address, so that a file need not be decoded whole."""
+    """Looks only at the words that may hold an address, so a file need not be decoded whole."""
 
     def __init__(self, function: Function) -> None:
         self._function, self._isa = function, function.isa
@@ -105,11 +105,12 @@ class References:
                 self.relatives.append(relative)
             else:
                 self.obstacles.append(
-                    f"`{self._isa.text(self._word(index))}` at {offset:#x} uses its own address in a way that is not understood"
+                    f"`{self._isa.text(self._word(index))}` at {offset:#x} uses its own address"
+                    " in a way that is not understood"
                 )
 
     def _users(self, start: int, registers: int) -> Iterator[tuple[int, AmdUsage]]:
-        """The instructions behind one that touch some registers, as far as control goes straight on."""
+        """The instructions behind one that touch some registers, while control goes straight on."""
         for index in range(start + 1, min(start + _WINDOW, len(self._function.chunks))):
             usage = self._isa.usage(self._word(index))
             if usage.touches & registers:
@@ -168,7 +169,7 @@ class References:
 
     @cached_property
     def local_functions(self) -> list[int]:
-        """The places in its own code, other than the start, that it takes the address of to call."""
+        """The places in its own code, other than the start, whose address it takes to call."""
         targets = {
             r.target for r in self.relatives if r.low + DWORD not in self._function.relocations
         }

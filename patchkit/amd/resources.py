@@ -51,7 +51,7 @@ def round_up(value: int, granule: int) -> int:
 
 
 def reserved_sgprs(used: int, target: Target, *, xnack: bool) -> int:
-    """They lie at the top of a wave's scalar registers, each pair below those that come before it."""
+    """They lie at the top of a wave's scalar registers, each pair below the earlier ones."""
     if target.generation < 10 and (used & _FLAT_SCRATCH or target.cdna >= 3):
         return 4 if target.generation < 8 else _MOST_RESERVED
     if target.generation in (8, 9) and (xnack or used & _XNACK_MASK):
@@ -100,7 +100,8 @@ def check_limits(sizes: Sizes, launch: Launch, target: Target) -> None:
         launch.sizes, launch, target
     ):
         raise EditError(
-            f"with {vector_total(sizes, target)} vector registers, the {launch.largest_group} threads"
+            f"with {vector_total(sizes, target)} vector registers, the {launch.largest_group}"
+            " threads"
             " that it requires could not launch"
         )
 

@@ -215,7 +215,7 @@ class AmdRoutine:
         return names
 
     def _ceiling(self, file: str) -> int:
-        """The declared count also covers what the hardware puts in, and what is reached by an index."""
+        """The declared count also covers what the hardware puts in, and what an index reaches."""
         used = self.used_before | self.used_anew | self._picked
         declared = self.function.launch.sizes if self.function.launch else Sizes()
         counts = {

@@ -33,7 +33,7 @@ def complete(
 
 
 def _label(operand: str, code: Code, address: Callable[[], int]) -> str:
-    """An offset is taken only as the text of the branch that is being edited: it names its target."""
+    """An offset is taken only as the text of the branch being edited: it names its target."""
     if not is_number(operand.lower()):
         return operand
     site = code.originals.get(address())

@@ -51,7 +51,9 @@ class Form:
     @cached_property
     def numbers(self) -> int:
         """The bits of its fields and tokens."""
-        return union([field.bits.mask for field in self.fields] + [t.bits.mask for t in self.tokens])
+        return union(
+            [field.bits.mask for field in self.fields] + [t.bits.mask for t in self.tokens]
+        )
 
     @cached_property
     def shape(self) -> int:

@@ -49,7 +49,7 @@ _WANTED = frozenset(
     )
 )
 _PUSH_ADDRESS = 0x03
-# What each kind of entry in a list holds: an index, an address, a length, or an offset from the base.
+# What each kind of entry in a list holds: an index, an address, a length or an offset.
 _RANGE_ENTRIES = {1: "i", 2: "ii", 3: "il", 4: "oo", 5: "a", 6: "aa", 7: "al"}
 _LOCATION_ENTRIES = {1: "i", 2: "ii", 3: "il", 4: "oo", 5: "", 6: "a", 7: "aa", 8: "al"}
 _LIST_HEADER = 8

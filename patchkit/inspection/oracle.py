@@ -1,4 +1,4 @@
-"""`verify --oracle`: has the vendor's tool read the file, and compares what it saw with what we see."""
+"""`verify --oracle`: has the vendor's tool read the file, and compares its view with ours."""
 
 from collections.abc import Iterator
 

@@ -53,7 +53,7 @@ def test_hazards_schedules_and_proofs(library, arch):
 @pytest.mark.parametrize(("library", "arch"), CHOICES[:11:2])
 def test_every_attribute_is_understood_and_text_agrees(library, arch):
     paths = chosen(library, arch, 2)
-    for cubin in (patchkit.load(path).cubin for path in paths):
+    for cubin in (patchkit.load(path).container for path in paths):
         records = [
             record
             for section in cubin.image.of_type(SHT_INFO)

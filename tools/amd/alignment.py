@@ -1,4 +1,4 @@
-"""Finds each instruction of a function again in its padded copy. It shares no code with patchkit."""
+"""Finds each instruction of a function again in its padded copy, without patchkit."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,14 @@ from tools.amd.llvm import Line
 
 NOP = bytes.fromhex("000080bf")
 _HINTS = ("s_clause", "s_delay_alu")
-_ADDITIONS = ("s_add_u32", "s_addc_u32", "s_add_co_u32", "s_add_co_ci_u32", "s_sub_u32", "s_subb_u32")
+_ADDITIONS = (
+    "s_add_u32",
+    "s_addc_u32",
+    "s_add_co_u32",
+    "s_add_co_ci_u32",
+    "s_sub_u32",
+    "s_subb_u32",
+)
 
 
 class LostError(Exception):
@@ -24,7 +31,7 @@ def target_of(code: bytes, address: int) -> int:
 
 
 def southern_lines(code: bytes, address: int) -> Iterator[Line]:
-    """gfx6 and gfx7, which LLVM cannot disassemble: the sizes, and as much text as the checks read."""
+    """gfx6 and gfx7, which LLVM cannot disassemble: sizes, and the text that the checks read."""
     position = 0
     while position < len(code):
         (word,) = struct.unpack_from("<I", code, position)
@@ -38,7 +45,10 @@ def southern_lines(code: bytes, address: int) -> Iterator[Line]:
         elif word >> 28 == 0xB and top != 0x17E:
             is_long = top == 0x175
         elif word >> 30 == 2:
-            is_long, text = 255 in (low, second), {0x100: "s_add_u32", 0x104: "s_addc_u32"}.get(top, "")
+            is_long, text = (
+                255 in (low, second),
+                {0x100: "s_add_u32", 0x104: "s_addc_u32"}.get(top, ""),
+            )
         elif not word >> 31:
             is_long = word & 0x1FF == 255 or word >> 25 in (0x20, 0x21)
         else:
@@ -65,9 +75,15 @@ class Alignment:
         parts = self._relative_parts(lines)
         for line in lines:
             reached = position
-            while not self._matches(line, code[position : position + len(line.code)], line in parts) or self._station(code, position):
-                skip = self._station(code, position, base) or 4 * _is_filler(code[position : position + 4], self._marker)
-                if not skip or (line.text.startswith(_HINTS) and code[position : position + 4] != self._marker):
+            while not self._matches(
+                line, code[position : position + len(line.code)], line in parts
+            ) or self._station(code, position):
+                skip = self._station(code, position, base) or 4 * _is_filler(
+                    code[position : position + 4], self._marker
+                )
+                if not skip or (
+                    line.text.startswith(_HINTS) and code[position : position + 4] != self._marker
+                ):
                     break
                 position += skip
             # The padding cannot be told from a NOP that was there before.
@@ -78,7 +94,9 @@ class Alignment:
                 position += len(line.code)
                 front = front if line.code == self._marker else position
             elif not line.text.startswith(_HINTS):  # which may have been dropped
-                raise LostError(f"`{line.text}` at {line.address:#x} is not at {base + position:#x}")
+                raise LostError(
+                    f"`{line.text}` at {line.address:#x} is not at {base + position:#x}"
+                )
         stop = position
         while front != position and code[stop : stop + 4] == self._marker:
             stop += 4
@@ -88,7 +106,11 @@ class Alignment:
         parts = set()
         for index, line in enumerate(lines):
             if line.text.startswith("s_getpc_b64"):
-                low, high, *_ = (later for later in lines[index : index + 40] if later.text.startswith(_ADDITIONS))
+                low, high, *_ = (
+                    later
+                    for later in lines[index : index + 40]
+                    if later.text.startswith(_ADDITIONS)
+                )
                 self.relatives.append((line, low, high))
                 parts |= {low, high}
         return parts
@@ -99,7 +121,7 @@ class Alignment:
         return code[:4] == line.code[:4] if is_part else code == line.code
 
     def _station(self, code: bytes, position: int, base: int | None = None) -> int:
-        """The size of a jump over jumps that stands here, whose hops are noted if `base` is given."""
+        """The size of a jump over jumps that stands here. With `base`, its hops are noted."""
         count = int.from_bytes(code[position : position + 2], "little")
         slots = range(position, position + 4 * count + 4, 4)
         if not 0 < count < 2000 or any(code[slot + 2 : slot + 4] != self._jump for slot in slots):
@@ -107,7 +129,9 @@ class Alignment:
         if all(abs(target_of(code[slot : slot + 4], 0)) < 8192 for slot in slots[1:]):
             return 0
         if base is not None:
-            self.hops |= {base + slot: target_of(code[slot : slot + 4], base + slot) for slot in slots[1:]}
+            self.hops |= {
+                base + slot: target_of(code[slot : slot + 4], base + slot) for slot in slots[1:]
+            }
         return 4 * len(slots)
 
     def destination(self, address: int) -> int:

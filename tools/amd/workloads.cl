@@ -38,7 +38,7 @@ kernel void mix(global float *data, global float4 *wide, local float *shared, in
             case 12: *out = FLOAT((half2)(HALF2(x).y * HALF2(y).x, HALF2(x).x + HALF2(y).y)); break;
             case 13: *out += FLOAT(B(ds_swizzle)(INT(x), 0x41f)); break;
             case 14: *out += (float)B(fcmpf)(x, y, 4); break;
-            case 15: B(s_setreg)(1 | 3 << 11, count), *out += B(s_getreg)(1 | 3 << 11); break;
+            case 15: B(s_setreg)(1 | 3 << 11, step & 15), *out += B(s_getreg)(1 | 3 << 11); break;
             case 16: precise.x = precise.y * x + precise.z, *out += precise.w; break;
             case 17: *out += small.y, small.z = x, large.s3 += y; break;
             case 18: *out += large.s5 * medium.s2; break;
@@ -51,7 +51,7 @@ kernel void mix(global float *data, global float4 *wide, local float *shared, in
 #if HAS(permlane16)
             case 21: *out = FLOAT(B(permlane16)(INT(y), INT(x), count, round, false, false)); break;
 #elif HAS(permlane16_swap)
-            case 21: *out += FLOAT(B(permlane16_swap)(INT(x), INT(y), false, false).y); break;
+            case 21: *out += FLOAT(B(permlane16_swap)(INT(x), INT(y), false, false)[1]); break;
 #endif
 #if HAS(mfma_f32_4x4x1f32)
             case 22: small = B(mfma_f32_4x4x1f32)(x, y, small, 0, 0, 0); break;
@@ -61,7 +61,7 @@ kernel void mix(global float *data, global float4 *wide, local float *shared, in
             case 26: small = B(mfma_f32_4x4x4f16)(HALF4(x, y), HALF4(y, x), large.s0123, 0, 0, 0); break;
             case 27: large = B(mfma_f32_16x16x1f32)(x, y, large, 0, 0, 0); break;
 #endif
-#if HAS(mfma_f64_16x16x4f64)
+#if HAS(mfma_f64_16x16x4f64) && !defined(__gfx908__)
             case 28: precise = B(mfma_f64_16x16x4f64)(x, precise.x, precise, 0, 0, 0); break;
             case 29: precise.y = B(mfma_f64_4x4x4f64)(x, y, precise.y, 0, 0, 0); break;
 #endif

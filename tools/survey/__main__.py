@@ -1,16 +1,12 @@
 """python -m tools.survey [CHECK...]: the figures in docs/evidence.md."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
-
-import click
 
 import patchkit
 from tools import corpus
 from tools.derive.targets import PARENTS, widest_variant
 from tools.survey import codec, files, hazard_mutants, meaning_mutants, schedules
+from tools.survey.command import Checks, survey
 from tools.survey.tally import Tally
 
 CUBLAS_SAMPLE = 500
@@ -68,7 +64,7 @@ def _meaning_mutants(path: Path) -> Tally:
     return meaning_mutants.plant(path.read_bytes(), path.name)
 
 
-CHECKS: dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]] = {
+CHECKS: Checks = {
     "held-out": (_held_out, lambda: sorted(set(map(corpus.arch_of, corpus.cubins("curand"))))),
     "forms": (_forms, lambda: TARGETS),
     "blind": (_blind, lambda: TARGETS),
@@ -89,18 +85,5 @@ CHECKS: dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]] = 
 }
 
 
-@click.command()
-@click.argument("checks", nargs=-1, type=click.Choice(list(CHECKS)))
-@click.option("--one-in", default=1, help="Take only every n-th input, for a quick look.")
-def main(checks: tuple[str, ...], one_in: int) -> None:
-    for name in checks or CHECKS:
-        check, inputs = CHECKS[name]
-        total = Tally()
-        with ProcessPoolExecutor() as pool:
-            for tally in pool.map(check, inputs()[::one_in]):
-                total.merge(tally)
-        click.echo(f"{name}:\n{total}")
-
-
 if __name__ == "__main__":
-    main()
+    survey(CHECKS)()

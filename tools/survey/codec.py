@@ -11,6 +11,7 @@ from patchkit.codec.form import Form
 from patchkit.codec.pieces import Field
 from patchkit.nvidia.control import REUSE, SCHEDULE, visible
 from patchkit.nvidia.sass import SIZE, Sass, sass
+from tools.corpus import read_cubin
 from tools.derive.probing import CONTROL, OPCODE_MASK, PROBED_MASK, is_valid
 from tools.life_ranges import life_ranges
 from tools.survey.tally import Tally
@@ -24,7 +25,7 @@ _HAS_DESCRIPTOR = 1 << 76
 def words_of(cubins: Iterable[Path]) -> Counter[int]:
     words: Counter[int] = Counter()
     for path in cubins:
-        cubin = patchkit.load(path).container
+        cubin = read_cubin(path)
         for section in cubin.code_sections:
             words.update(cubin.isa.words(section.data))
     return words
@@ -147,7 +148,7 @@ def blind_words(arch: str, each: int, seed: int) -> dict[int, int]:
 
 def compare_effects(path: Path, nvdisasm: str | Path = "nvdisasm") -> Tally:
     """Def/use against `nvdisasm -plr`, which shows less in a few known ways."""
-    cubin, tally = patchkit.load(path).container, Tally()
+    cubin, tally = read_cubin(path), Tally()
     words = {section.name: cubin.isa.words(section.data) for section in cubin.code_sections}
     for section, address, marks in life_ranges(path, nvdisasm):
         operation = cubin.isa.operation(words[section][address // SIZE])

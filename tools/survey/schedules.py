@@ -57,7 +57,7 @@ def regenerated(path: Path) -> Tally:
     for problem in findings(result)[0]:
         tally.add("FINDINGS", 1, f"{path.name} ...{problem[-260:]}")
     with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(result.cubin.image.data)
+        Path(file.name).write_bytes(result.to_bytes())
         listing = run("nvdisasm", "-c", "-ndf", file.name, check=False)
     if listing.returncode or "INVALID" in listing.stdout or "???" in listing.stdout:
         tally.add("REJECTED by nvdisasm", 1, f"{path.name} {listing.stderr[:200]}")

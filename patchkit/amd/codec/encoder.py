@@ -165,7 +165,7 @@ class Signature:
                 ):
                     some = next(solutions(needs, known, word, form.fill))
                     raise AssemblyError(
-                        f"its {source.name} is {source.width(some)} registers wide here, not {width}"
+                        f"its {source.name} takes {source.width(some)} registers here, not {width}"
                     )
                 needs = [*needs, (source.widths.bits.mask, ways)]
         return (

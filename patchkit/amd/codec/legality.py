@@ -1,4 +1,4 @@
-"""Rules that concern several operands at once. The hardware computes nonsense where one is broken."""
+"""Rules on several operands at once. The hardware computes nonsense where one is broken."""
 
 from patchkit.amd.codec.constants import LITERAL
 from patchkit.amd.opcodes import AmdTraits
@@ -76,7 +76,7 @@ def _check_overlaps(traits: AmdTraits, word: int) -> None:
 
 
 def _banks(traits: AmdTraits, word: int, half: str) -> list[int | None]:
-    """For the three places that a half can read from. The third has two banks, and the rest four."""
+    """For the three places that a half can read from. The third has two banks, the rest four."""
     assert traits.form
     own = {
         s.name.removesuffix("y"): (s, a)

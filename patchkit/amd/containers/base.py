@@ -86,7 +86,7 @@ class AmdFile(ABC):
         return self._known_callees[kernel]
 
     def _named_by(self, routine: AmdRoutine) -> list[AmdRoutine]:
-        """The functions that it has the address of; all of them if it calls through another pointer."""
+        """The functions that it has the address of; all, if it calls through another pointer."""
         references, starts = routine.references, [r.function.address for r in self._subroutines]
         named, pointers = dict[AmdRoutine, None](), set()
         targets = [

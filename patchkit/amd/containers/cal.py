@@ -90,7 +90,7 @@ class CalImage:
 
     @property
     def arguments(self) -> int:
-        """The four SGPRs with the buffer of the arguments, as a mask, if the kernel starts with them."""
+        """The mask of the four SGPRs with the arguments' buffer, if the kernel starts with them."""
         for element in range(min(self.value("USER_ELEMENTS"), 16)):
             first = KEYS["USER_ELEMENTS"] + 1 + 4 * element
             kind, slot, register = (self.values.get(first + position, 0) for position in range(3))

@@ -30,7 +30,7 @@ def other_content(image: Image, followed: set[Symbol]) -> dict[str, object]:
 
 
 def write_outer(revision: Revision, parts: Mapping[Symbol, bytes], report: Report) -> bytes:
-    """The file with new parts, and with nothing left that a driver could build the old ones from."""
+    """The file with new parts, and nothing left that a driver could build the old ones from."""
     image = revision.image
     for index in {symbol.section for symbol in parts}:
         content, growth = revision.content(image.sections[index]), 0
@@ -56,7 +56,7 @@ def write_outer(revision: Revision, parts: Mapping[Symbol, bytes], report: Repor
             entry for entry in entries if entry.section not in stale
         )
     report.notes.append(
-        f"removed {', '.join(stale.values())}, from which a driver could rebuild the kernels unpatched"
+        f"removed {', '.join(stale.values())}, from which a driver could rebuild the old code"
     )
     stripped = Revision(Image(write(revision)))
     stripped.removed = set(stale)

@@ -170,7 +170,7 @@ class CodeObject(AmdFile):
             descriptor = self.descriptor(function)
             function.wave = descriptor.wave
             function.read_launch = partial(self._launch, function)
-            # A kernel whose first arguments are preloaded is entered behind the code that loads them.
+            # A kernel whose first arguments are preloaded starts behind the code that loads them.
             head = (
                 descriptor.fields.entry
                 if descriptor.is_header

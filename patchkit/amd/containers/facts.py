@@ -44,11 +44,11 @@ def findings_of(file: CodeObject) -> Iterator[str]:
         }
         for key, size in copies.items():
             if entry.number(key) not in (None, size):
-                yield f"{name}: its metadata has {key} {entry.number(key)}, but its descriptor {size}"
+                yield f"{name}: its metadata has {key} {entry.number(key)}, its descriptor {size}"
         if (count := entry.number(".vgpr_count") or 0) > (
             room := resources.vector_total(launch.room, function.target)
         ):
-            yield f"{name}: its metadata has .vgpr_count {count}, but its descriptor room for {room}"
+            yield f"{name}: its metadata has .vgpr_count {count}, its descriptor room for {room}"
 
 
 def facts_of(file: CodeObject) -> dict[str, object]:
@@ -65,10 +65,9 @@ def facts_of(file: CodeObject) -> dict[str, object]:
     }
     for function, (address, is_header) in file.descriptors.items():
         fields = file.descriptor(function).lasting(function.target)
-        if not is_header:
-            if (section := file.section_at(address)) in data:
-                offset = address - base_of(image, section)
-                data[section][offset : offset + DESCRIPTOR_SIZE] = bytes(DESCRIPTOR_SIZE)
+        if not is_header and (section := file.section_at(address)) in data:
+            offset = address - base_of(image, section)
+            data[section][offset : offset + DESCRIPTOR_SIZE] = bytes(DESCRIPTOR_SIZE)
         facts |= {f"{key} of {function.name}": value for key, value in fields.items()}
         facts |= {
             f"{key} of {function.name}": value

@@ -9,8 +9,9 @@ from patchkit.elf.revision import Revision
 from patchkit.elf.schema import ET_REL, STT_SECTION, SectionType
 
 RELOCATION_TYPES = {
-    0: "NONE", 1: "ABS32_LO", 2: "ABS32_HI", 3: "ABS64", 4: "REL32", 5: "REL64", 6: "ABS32", 7: "GOTPCREL",
-    8: "GOTPCREL32_LO", 9: "GOTPCREL32_HI", 10: "REL32_LO", 11: "REL32_HI", 13: "RELATIVE64", 14: "REL16",
+    0: "NONE", 1: "ABS32_LO", 2: "ABS32_HI", 3: "ABS64", 4: "REL32", 5: "REL64", 6: "ABS32",
+    7: "GOTPCREL", 8: "GOTPCREL32_LO", 9: "GOTPCREL32_HI", 10: "REL32_LO", 11: "REL32_HI",
+    13: "RELATIVE64", 14: "REL16",
 }  # fmt: skip
 THROUGH_GOT = (7, 8, 9)
 ENTRY_FIELD = 16
@@ -58,7 +59,7 @@ def goal_of(image: Image, relocation: Relocation) -> int | None:
 
 
 def follow_addresses(revision: Revision, placement: Placement, entries: Container[int]) -> int:
-    """`entries` has the addresses of the descriptors' entry fields. Returns the rows of lines written."""
+    """`entries` are the addresses of descriptors' entry fields. Counts the line rows written."""
     rows = _follow_dwarf(revision, placement)
     _follow_symbols(revision, placement)
     for relocation in revision.image.relocations:

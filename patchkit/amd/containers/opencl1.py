@@ -65,7 +65,7 @@ class OpenCl1File(AmdFile):
         return content_of(self.image, self._kernels[function].metadata)
 
     def _fixed_lds(self, function: Function) -> int:
-        """A kernel with a local pointer among its arguments is given all the LDS, whatever this says."""
+        """A kernel that takes a local pointer is given all the LDS, whatever this says."""
         return int(
             Int32ul.parse(content_of(self.image, self._kernels[function].header)[_HEADER_LDS])
         )
@@ -133,8 +133,8 @@ class OpenCl1File(AmdFile):
             given = LDS_BLOCKS.read(kernel.image.value("COMPUTE_PGM_RSRC2")) * lds_granule(
                 function.target
             )
-            if (size := self._fixed_lds(function)) > min(given, kernel.image.value("LDS_USED")):
-                yield f"{printable(function.name)}: its header has {size} bytes of LDS, but its notes fewer"
+            if self._fixed_lds(function) > min(given, kernel.image.value("LDS_USED")):
+                yield f"{printable(function.name)}: its notes have less LDS than its header"
 
     def write(self, edits: Edits) -> bytes:
         parts: dict[Symbol, bytes] = {}

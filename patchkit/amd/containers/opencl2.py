@@ -1,4 +1,4 @@
-"""Catalyst's OpenCL 2.0 binaries. Their `.text` is a code object, or from older drivers a row of kernels."""
+"""Catalyst's OpenCL 2.0 binaries. `.text` is a code object, or from older drivers bare kernels."""
 
 import re
 from collections.abc import Iterator

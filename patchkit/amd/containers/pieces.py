@@ -25,7 +25,7 @@ class Piece:
     change: Change | None = None
     new: int = 0
     bases: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """For a literal that is added to the program counter: how far it lay from that, and lies now."""
+    """For a literal added to the program counter: how far it lay from that, and lies now."""
 
     @property
     def old_size(self) -> int:
@@ -36,7 +36,7 @@ class Piece:
         return len(self.head) + self.change.layout.size if self.change else self.old_size
 
     def arrival(self, address: int) -> int:
-        """Where control now arrives that arrived at an address. Padding behind it stays behind it."""
+        """Where control now arrives that arrived at an address. Padding stays behind the code."""
         offset = address - self.old - len(self.head)
         if not self.change or not self.function or offset <= 0:
             return self.new + address - self.old
@@ -49,7 +49,7 @@ class Piece:
         return self.change.layout.address_of_site(offset) if self.change else offset
 
     def literal(self, address: int) -> int | None:
-        """Where some bytes that a relocation fills in are now; None if their instruction is gone."""
+        """Where the bytes that a relocation fills in are now; None if their instruction went."""
         offset = address - self.old - len(self.head)
         if not self.change or not self.function or not 0 <= offset < len(self.function.data):
             return self.arrival(address)
@@ -59,7 +59,8 @@ class Piece:
             return None
         if isa.size(instruction.word) != len(self.function.chunks[index]):
             raise EditError(
-                f"{printable(self.function.name)}: {instruction!r} has lost the literal that a relocation"
+                f"{printable(self.function.name)}: {instruction!r} has lost the literal"
+                " that a relocation"
                 " fills in. Write it as lit(0)"
             )
         return (

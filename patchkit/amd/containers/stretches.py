@@ -21,7 +21,7 @@ class Stretch(NamedTuple):
 
 
 def stretches(data: bytes, sizes: dict[int, int]) -> Iterator[Stretch]:
-    """`sizes` has what the symbols say, by offset. Kernels written in assembly often have size 0."""
+    """`sizes` has what the symbols say, by offset. Kernels in assembly often have size 0."""
     starts = sorted(start for start in sizes if 0 <= start < len(data))
     done = 0
     for start, limit in zip(

@@ -50,7 +50,7 @@ def findings(draft: Draft) -> Iterator[str]:
         if usage.of("clause") and clause_length(draft, index) <= draft.words[index] & CLAUSE_LENGTH:
             yield f"{draft.program.name(index)} covers an instruction of another kind"
         if is_fatal_branch(draft, index):
-            yield f"{draft.program.name(index)} has the offset 0x3f, which {draft.target.name} gets wrong"
+            yield f"{draft.program.name(index)} has the offset 0x3f, which gfx10.1 gets wrong"
 
 
 def is_fatal_branch(draft: Draft, index: int) -> bool:

@@ -41,7 +41,7 @@ class Draft:
         self.words[index], self.usages[index] = word, self.isa.usage(word)
 
     def front_of(self, index: int) -> int:
-        """Where fillers for an instruction go: a hint has to stay right in front of what it is about."""
+        """Where fillers for an instruction go: a hint stays right in front of its subject."""
         block_of = self.program.block_of
         while (
             index

@@ -1,4 +1,4 @@
-"""gfx11 in wave64: a vector operation whose two inputs were written just before and after a new EXEC."""
+"""gfx11 in wave64: a vector operation with inputs from just before and just after a new EXEC."""
 
 from collections.abc import Callable, Iterator
 
@@ -32,7 +32,7 @@ def check_forwarding(draft: Draft, handle: Handler) -> None:
 def _near(
     draft: Draft, start: int, onward: Callable[[int], list[int]], most: int
 ) -> Iterator[tuple[int, int, int]]:
-    """Vector operations with at most so many others on the way: each with those, and what they write."""
+    """Vector operations with at most so many on the way; each with that count and their results."""
     work, seen = [(index, 0, 0) for index in onward(start)], set()
     while work:
         index, count, written = step = work.pop()

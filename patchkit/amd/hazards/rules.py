@@ -146,7 +146,11 @@ class _Search:
                     watched *= not (clears is not None and clears[filler.classes])
                 usage = usages[index]
                 shared = ends.get(usage, 0) & watched
-                if shared and distance < least and self._report(first, index, shared, least - distance, marked, skipped):
+                if (
+                    shared
+                    and distance < least
+                    and self._report(first, index, shared, least - distance, marked, skipped)
+                ):
                     break
                 if clears is not None and usage.states and clears[usage.classes]:
                     break
@@ -161,19 +165,28 @@ class _Search:
                     start = program.spans[other].start
                     # LLVM counts the second of two branches also where the first is taken.
                     is_skipped = start != stop and usages[stop].of("branch") and not counts
-                    state = other, start, distance * (least < _ENDLESS), watched, marked, min(skipped + is_skipped, 4)
+                    state = (
+                        other,
+                        start,
+                        distance * (least < _ENDLESS),
+                        watched,
+                        marked,
+                        min(skipped + is_skipped, 4),
+                    )
                     if state not in seen and other != program.outside:
                         seen.add(state)
                         work.append(state)
 
-    def _report(self, first: int, site: int, shared: int, missing: int, marked: int, skipped: int) -> bool:
+    def _report(
+        self, first: int, site: int, shared: int, missing: int, marked: int, skipped: int
+    ) -> bool:
         is_quiet = self.rule.is_quiet or missing <= skipped
         draft, rule = self.draft, self.rule
         if self._is_exempt(first, site, marked):
             return False
         if rule.is_after:
             site += 1
-            if any(usage.of(rule.cure) for usage in (*draft.fillers_at(site), draft.usages[site])):
+            if self._is_cured_in_time(site, shared):
                 return True
         if not rule.cure:
             cure = nops(missing)
@@ -185,6 +198,19 @@ class _Search:
         shown = shared if rule.first.has_role else 0
         shown *= shown != _ANYTHING and (rule.then.has_role or rule.first.files != _ANYTHING)
         return self.handle(Hazard(rule.name, first, site, shown, cure, missing, is_quiet))
+
+    def _is_cured_in_time(self, start: int, written: int) -> bool:
+        """One wait may serve several writes, if nothing reads them first."""
+        draft, program = self.draft, self.draft.program
+        for index in range(start, program.spans[program.block_of[start - 1]].stop):
+            usage = draft.usages[index]
+            if any(each.of(self.rule.cure) for each in (*draft.fillers_at(index), usage)):
+                return True
+            if usage.needs & written:
+                break
+        return any(
+            each.of(self.rule.cure) for each in (*draft.fillers_at(start), draft.usages[start])
+        )
 
     def _is_exempt(self, first: int, site: int, marked: int) -> bool:
         usages, words = self.draft.usages, self.draft.words

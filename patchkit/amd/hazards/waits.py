@@ -84,9 +84,11 @@ class Waits(Outstanding):
                 is_mixed = sum(other.counter == queue.counter for other in state) > 1
                 counts[queue.counter] = 0 if is_mixed else depth
                 registers |= hit
-                # A full counter holds up the next operation, and Catalyst's compiler counts on that.
+                # A full counter holds up the next operation, and Catalyst counts on that.
                 is_pushed_out = depth > counters.largest_count(queue.counter, target)
-                is_sure |= not is_pushed_out and not (queue.name == "generic" and target.generation < 9)
+                is_sure |= not is_pushed_out and not (
+                    queue.name == "generic" and target.generation < 9
+                )
         if not counts:
             return
         if self.cure(index, registers, counts, is_sure):

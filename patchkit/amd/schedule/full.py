@@ -1,8 +1,8 @@
 """Makes all the waits on counters anew.
 
-What registers need is worked out afresh. But a wait may also be a fence, and nothing else in the code
-says so. So each wait of the input is owed until the next instruction that could tell, and is left out
-only if by then it would wait for nothing, or for nothing but constants.
+What registers need is worked out afresh. But a wait may also be a fence, and nothing else in the
+code says so. So each wait of the input is owed until the next instruction that could tell, and is
+left out only if by then it would wait for nothing, or for nothing but constants.
 """
 
 from collections.abc import Iterator

@@ -59,7 +59,7 @@ def _refuse_in_index_mode(draft: Draft, fresh: list[int]) -> None:
             and not instructions[index].pinned & CLOBBERS
         ):
             raise EditError(
-                f"{draft.program.name(index)} stands where s_set_gpr_idx_on shifts the numbers of its registers"
+                f"{draft.program.name(index)} stands where s_set_gpr_idx_on shifts its registers"
             )
 
 
@@ -89,7 +89,7 @@ def _refuse_running_on(draft: Draft) -> None:
 
 
 class _Clobbers:
-    """New code must not change SCC, VCC, EXEC or M0 under an instruction of the input that reads it."""
+    """New code must not change SCC, VCC, EXEC or M0 under an old instruction that reads it."""
 
     def __init__(self, draft: Draft, code: Code, fresh: list[int]) -> None:
         self._draft, self._code = draft, code

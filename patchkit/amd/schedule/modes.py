@@ -61,7 +61,7 @@ def _repair(draft: Draft, repair: Repair) -> None:
 
 
 def _restore_vccz(draft: Draft) -> None:
-    """On gfx6 and gfx7, a scalar load that returns may spoil the flag that says whether VCC is zero."""
+    """On gfx6 and gfx7, a returning scalar load may spoil VCCZ, which says whether VCC is zero."""
     if draft.target.generation < 8 and any(usage.of("vccz") for usage in set(draft.usages)):
         for index, instruction in enumerate(draft.program.instructions[:-1]):
             if instruction.fresh and draft.usages[index].of("smem"):

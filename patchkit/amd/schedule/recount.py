@@ -57,7 +57,7 @@ def _new_counts(
 
     def walk(block: int, depths: Depths) -> Depths:
         for index in program.spans[block]:
-            # A gap at a label may lie on either side of it, so it counts on every path: that is safe.
+            # A gap at a label may lie on either side, so to be safe every path has it.
             for usage in left.get(index, ()):
                 if queue in _ordered(usage):
                     depths = (0, *depths[:-1])

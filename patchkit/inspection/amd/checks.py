@@ -44,7 +44,9 @@ def _registers(routine: AmdRoutine) -> Iterator[str]:
     if not (launch := routine.function.launch):
         return
     used = union(each.used_before for each in (routine, *routine.kin().callees))
-    needed = resources.needed(used, routine.reserved(used))
+    # LLVM 14 leaves no room for XNACK's mask in code that is for either setting.
+    reserved = resources.reserved_sgprs(used, routine.isa.target, xnack=False)
+    needed = resources.needed(used, reserved * launch.counts_reserved)
     for name, count, room in zip(("VGPRs", "AGPRs", "SGPRs"), needed, launch.room, strict=False):
         if count > room:
             yield f"it needs {count} {name}, but is given {room}"

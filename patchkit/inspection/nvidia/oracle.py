@@ -1,4 +1,4 @@
-"""`verify --oracle`: has cuobjdump read the file, and compares what it saw with what we see."""
+"""`verify --oracle`: has cuobjdump read the file, and compares its view with ours."""
 
 import importlib.metadata
 import os

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from patchkit.amd.codec.table import Size, fixed_bits
 from patchkit.amd.targets import Target
 
-
 NO_RESULT = "0-7=7e"
 """From gfx10 on, v_cmpx writes only EXEC. LLVM wants its code here, and used to write zero."""
 
@@ -204,12 +203,18 @@ def _long_vector(target: Target) -> Iterator[Family]:
 
         lanes = _lanes(fields[0], 64, generation, rest, operands("64-71")) if codes else ()
         own = [*lanes, rest._replace(operands=operands(fields[0]))]
-        return [shape._replace(splits=[*shape.splits, ["", NO_RESULT]]) for shape in own] if generation >= 10 else own
+        return (
+            [shape._replace(splits=[*shape.splits, ["", NO_RESULT]]) for shape in own]
+            if generation >= 10
+            else own
+        )
 
     if generation >= 9:
         marks = [f"neg={61 + n} abs={8 + n} acc={(59, 60, 15)[n]}" for n in range(3)]
         rest = Shape(["vdst 0-7 acc=15"], [], ["8-10", "11-13", "14,59-60", "15", "61-63"])
         own = shapes(marks, rest)
+        if generation >= 12:  # where op_sel_hi means nothing, it has to be all ones
+            own += [shape._replace(splits=[*shape.splits, ["14=1 59-60=3"]]) for shape in own]
         if target.cdna:  # a matrix operation keeps other things in the same bits
             groups = ["8-10", "11-14", "61-63"]
             own.insert(
@@ -219,7 +224,7 @@ def _long_vector(target: Target) -> Iterator[Family]:
         if target.cdna >= 4:  # with a prefix that loads scales, it is one instruction of 16 bytes
             operands = ["vdst 64-71 acc=79", "src0 96-104 acc=123", "src1 105-113 acc=124"]
             operands += ["src2 114-122 acc=79", "scale0 32-40", "scale1 41-49"]
-            scaled = [f"16-22=2c 80-95={opcode:x}" for opcode in (0xD3AD, 0xD3AE)]
+            scaled = [f"16-22=2c 75=1 80-95={opcode:x}" for opcode in (0xD3AD, 0xD3AE)]
             own.insert(0, Shape(operands, [], ["11-12", "59-60", "72-74", "125-127"], [scaled]))
             longer = _longer(16, *scaled)
         fixed = "23-31=1a7" if generation == 9 else "23-31=198"

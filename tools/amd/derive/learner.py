@@ -52,7 +52,7 @@ class Learner:
 
 
 def _share_types(drafts: list[Draft]) -> None:
-    """Without literals, 16-bit floats look like 32-bit ones. The plain form, which is last, tells."""
+    """Without literals, 16-bit floats look like 32-bit ones. The plain form (the last) tells."""
     specs = [
         [p for p in draft.pieces if isinstance(p, Spec) and "c" in p.kind and p.widths]
         for draft in drafts

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 _CALL = r"\w+\([^()]*\)"
 _WORD = re.compile(
-    rf"{_CALL}(?:(?: \|)? {_CALL})+|(?:\w\[[^\]]*\]|:\[[^\]]*\]|\([^()]*(?:\([^()]*\))?\)|[^\s,\[\]])+"
+    rf"{_CALL}(?:(?: \|)? {_CALL})+"
+    r"|(?:\w\[[^\]]*\]|:\[[^\]]*\]|\([^()]*(?:\([^()]*\))?\)|[^\s,\[\]])+"
 )
 _FLAGS = (
     "glc slc dlc scc sc0 sc1 nt nv tfe lwe gds lds clamp high done compr vm row_en idxen offen"

@@ -3,13 +3,14 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import patchkit
 from patchkit.amd.codec.numbers import Number
 from patchkit.amd.codec.operand import Source
 from patchkit.amd.isa import RAW, AmdIsa, instruction_set
-from patchkit.amd.targets import Target, target
+from patchkit.amd.targets import Target
 from patchkit.codec.form import Form
 from patchkit.errors import AssemblyError
 from tools.amd import llvm
@@ -39,10 +40,11 @@ _CODES = [
 _LITERALS = [0, 1, 65, 0x3C00, 0x3F80, 0xFFFF, 0x3F800000, 0x3FF00000, 0xFFFFFFFF, 0x80000000]
 
 
-def compare_files(arch: str, paths: Iterable[Path]) -> Tally:
-    """Every instruction that llvm-objdump lists in these files."""
-    listed = Counter(line[1:] for path in paths for line in llvm.objdump(path))
-    isa = instruction_set(target(arch))
+def compare_file(path: Path) -> Tally:
+    """Every instruction that llvm-objdump lists."""
+    isa = patchkit.load(path).routines[0].isa
+    assert isinstance(isa, AmdIsa)
+    listed = Counter(line[1:] for line in llvm.objdump(path, isa.target.wave))
     tally, texts = Tally(), Counter[str]()
     for (code, theirs), count in listed.items():
         ours = " ; ".join(map(isa.text, isa.words(code)))
@@ -51,9 +53,30 @@ def compare_files(arch: str, paths: Iterable[Path]) -> Tally:
             theirs = f"{named[1]} {int.from_bytes(code[:2], 'little')}"
         tally.add("instructions", count)
         if ours != theirs:
-            tally.add("printed otherwise", count, f"{arch}: {theirs} | {ours}")
+            tally.add("printed otherwise", count, f"{path.name}: {theirs} | {ours}")
         texts[theirs] += count
     _compare_encodings(isa, texts, tally)
+    return tally
+
+
+def reassembled(path: Path) -> Tally:
+    """gfx6 and gfx7, which LLVM cannot print: llvm-mc's bytes for our text, against the file's."""
+    binary, tally = patchkit.load(path), Tally()
+    isa = binary.routines[0].isa
+    assert isinstance(isa, AmdIsa)
+    words = Counter(i.word for own in binary.kernels + binary.functions for i in own.instructions)
+    codes = llvm.assemble(list(map(isa.text, words)), isa.target.like, isa.target.wave)
+    for (word, count), code in zip(words.items(), codes, strict=True):
+        tally.add("instructions", count)
+        theirs, example = int.from_bytes(code or b"", "little"), f"{word:#x} {isa.text(word)}"
+        if not code:
+            tally.add("refused by LLVM", count, example)
+        elif theirs == word:
+            tally.add("the same bits", count)
+        elif isa.text(theirs) == isa.text(word) and isa.size(theirs) == isa.size(word):
+            tally.add("the same but for bits that the form does not use", count)
+        else:
+            tally.add("other bits", count, f"{example}: {theirs:#x}")
     return tally
 
 

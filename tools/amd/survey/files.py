@@ -25,7 +25,11 @@ def round_trip(path: Path) -> Tally:
     text = "".join(listing(binary))
     tally.add("instructions", text.count("\n    /*"))
     if raw := text.count("*/  .long "):
-        tally.add("lines that are raw words", raw, f"{path.name} {text[text.index('  .long ') :][:90].splitlines()[0]}")
+        tally.add(
+            "lines that are raw words",
+            raw,
+            f"{path.name} {text[text.index('  .long ') :][:90].splitlines()[0]}",
+        )
     apply_listing(binary, text)
     if any(routine.is_edited for routine in binary.routines) or binary.to_bytes() != data:
         tally.add("changed by disasm and asm", 1, path.name)

@@ -24,7 +24,10 @@ _DEEPEST = 13
 
 
 def _registers(text: str) -> set[tuple[str, int]]:
-    found = ((file, int(one or first), int(one or last)) for file, one, first, last in _GROUP.findall(text))
+    found = (
+        (file, int(one or first), int(one or last))
+        for file, one, first, last in _GROUP.findall(text)
+    )
     return {(file, number) for file, first, last in found for number in range(first, last + 1)}
 
 
@@ -38,7 +41,7 @@ def waits_in(text: str) -> dict[str, int]:
 
 
 def is_needed(texts: list[str], index: int) -> bool:
-    """From the text alone: whether a result that only this wait covers is read before the next wait."""
+    """From the text alone: whether a result that only it covers is read before the next wait."""
     for counter in waits_in(texts[index]).keys() & _LOADS.keys():
         results: set[tuple[str, int]] = set()
         count = 0
@@ -70,7 +73,9 @@ def _sites(texts: list[str], reached: set[int]) -> Iterator[tuple[str, int]]:
 def plant(path: Path, each: int = 3, most: int = 4) -> Tally:
     """Up to `each` of every kind in `most` kernels of a file."""
     tally, rng = Tally(), random.Random(path.name)
-    routines = [routine for routine in patchkit.load(path).routines if len(routine.function.data) < 40_000]
+    routines = [
+        routine for routine in patchkit.load(path).routines if len(routine.function.data) < 40_000
+    ]
     for routine in rng.sample(routines, min(most, len(routines))):
         draft = routine.draft()
         texts, before = [i.text for i in draft.program.instructions], set(findings(draft))
@@ -85,6 +90,10 @@ def plant(path: Path, each: int = 3, most: int = 4) -> Tally:
                 tally.add(f"dropped: {kind}")
                 if set(findings(draft)) <= before:
                     around = " ; ".join(texts[max(index - 3, 0) : index + 3])
-                    tally.add(f"missed: {kind}", 1, f"{path.name} {routine.name[-12:]} {routine.function.offsets[index]:#x}: {around}")
+                    tally.add(
+                        f"missed: {kind}",
+                        1,
+                        f"{path.name} {routine.function.offsets[index]:#x}: {around}",
+                    )
                 draft.set(index, word)
     return tally

@@ -36,7 +36,10 @@ def _sites(kernel: Kernel) -> Iterator[_Site]:
             elif not text.startswith(_LEFT_OUT):
                 counters = {queue.counter for queue in operation.usage.queues}
                 yield _Site(text, waits, dict(bounds), counters)
-                waits, bounds = {}, {name: bound + (name in counters) for name, bound in bounds.items()}
+                waits, bounds = (
+                    {},
+                    {name: bound + (name in counters) for name, bound in bounds.items()},
+                )
 
 
 def _compare(name: str, theirs: Kernel, ours: Kernel, tally: Tally) -> None:
@@ -46,7 +49,11 @@ def _compare(name: str, theirs: Kernel, ours: Kernel, tally: Tally) -> None:
             tally.add("our waits")
             bound = old.bounds.get(counter, _UNBOUNDED)
             if count > old.waits.get(counter, count):
-                tally.add("weaker", 1, f"{name}: {counter}({count}) for ({old.waits[counter]}) at {old.text}")
+                tally.add(
+                    "weaker",
+                    1,
+                    f"{name}: {counter}({count}) for ({old.waits[counter]}) at {old.text}",
+                )
             elif count == old.waits.get(counter):
                 tally.add("the same")
             elif count < bound:

@@ -1,0 +1,27 @@
+"""The command that runs named checks over their inputs, on all cores."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import click
+
+from tools.survey.tally import Tally
+
+Checks = dict[str, tuple[Callable[[Any], Tally], Callable[[], Sequence[Any]]]]
+
+
+def survey(checks: Checks) -> click.Command:
+    @click.command()
+    @click.argument("names", nargs=-1, type=click.Choice(list(checks)))
+    @click.option("--one-in", default=1, help="Take only every n-th input, for a quick look.")
+    def main(names: tuple[str, ...], one_in: int) -> None:
+        for name in names or checks:
+            check, inputs = checks[name]
+            total = Tally()
+            with ProcessPoolExecutor() as pool:
+                for tally in pool.map(check, inputs()[::one_in]):
+                    total.merge(tally)
+            click.echo(f"{name}:\n{total}")
+
+    return main
