@@ -148,7 +148,8 @@ class AmdIsa:
             flips = self._encoder.encode(text)[1] ^ word if form else -1
         except AssemblyError:
             flips = -1
-        if flips and (flips < 0 or self.size(word ^ flips) != self.size(word)):
+        plain = word ^ flips
+        if flips and (flips < 0 or self.size(plain) != self.size(word) or self.text(plain) != text):
             return self._raw(word) + f"  // {text}" * bool(form)
         line = f"{text} {{flip={flips:#x}}}" if flips else text
         return self.with_label(line, label) if label else line

@@ -54,8 +54,8 @@ def test_a_scalar_load_may_overtake_lds_loads():
         ("gfx90a", "v_cmp_eq_u32_e32 vcc, 0, v0", "v_div_fmas_f32 v1, v1, v2, v3", "s_nop 3"),
         ("gfx90a", "v_mfma_f32_4x4x1f32 v[4:7], v0, v1, 0", "v_mov_b32_e32 v0, v4", "s_nop 4"),
         ("gfx950", "v_rcp_f32_e32 v1, v0", "v_mul_f32_e32 v2, v1, v1", "s_nop 0"),
-        ("gfx1100", "v_rcp_f32_e32 v1, v0", "v_mul_f32_e32 v2, v1, v1", "s_waitcnt_depctr depctr_va_vdst(0)"),
-        ("gfx1200", "v_mov_b32_e32 v1, s8 | s_mov_b32 s8, 0", "v_mov_b32_e32 v2, s8", "s_wait_alu depctr_sa_sdst(0)"),
+        ("gfx1100", "v_rcp_f32_e32 v1, v0", "v_mul_f32_e32 v2, v1, v1", "s_waitcnt_depctr 0xfff"),
+        ("gfx1200", "v_mov_b32_e32 v1, s8 | s_mov_b32 s8, 0", "v_mov_b32_e32 v2, s8", "s_wait_alu 0xfffe"),
         ("gfx1200", "s_load_b32 s8, s[0:1], 0x0", "s_mov_b32 s9, s8", "s_wait_kmcnt 0x0"),
     ],
 )  # fmt: skip
@@ -161,5 +161,5 @@ def test_serial_waits_for_everything_around_new_code(arch):
 
 def test_the_report_has_the_cost_of_the_hot_loop():
     kernel = kernel_of("gemm", "gfx1100")
-    kernel.insert_before(kernel.hot_loop().find("v_*fma*")[0], "s_nop 3")
+    kernel.insert_before(kernel.hot_loop().find("v_wmma*")[0], "s_nop 3")
     assert "cycles" in str(kernel.binary.build()[1])

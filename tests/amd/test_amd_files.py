@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from elftools.elf.elffile import ELFFile
 
 import patchkit
-from patchkit.cli import main
+from patchkit.cli import cli
 from patchkit.recipe import Recipe
 from tests import support as nvidia
 from tests.amd.support import (
@@ -31,7 +31,7 @@ from tools.amd.survey import files
 
 
 def run(*arguments, status=0):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    result = CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
 

@@ -90,7 +90,7 @@ def test_a_relocatable_object_still_links_right(tmp_path):
 
 @pytest.mark.parametrize("arch", ["gfx700", "gfx90a", "gfx1030", "gfx1200"])
 def test_long_branches_and_a_longer_note(arch, tmp_path):
-    path, marker = sample("addresses", arch), "s_mov_b32 s90, s90"
+    path, marker = sample("addresses", arch), "s_mov_b32 s90, 0"
     binary = patchkit.load(path)
     kernel = binary.kernel("scale")
     kernel.insert_after(kernel.hot_loop().find("v_*")[0], f"{marker}\n" * 70_000)
@@ -115,7 +115,7 @@ def test_long_branches_and_a_longer_note(arch, tmp_path):
 def test_the_padding_check_notices_what_is_left_stale(step, kind, tmp_path, monkeypatch):
     monkeypatch.setattr(step, lambda *_: 0)
     binary = patchkit.load(path := sample("addresses"))
-    Recipe("pad", ["every=1"]).apply(binary.kernels + binary.functions)
+    Recipe("pad").apply(binary.kernels + binary.functions)
     assert kind in dict(stale(path, binary, tmp_path))
 
 

@@ -46,5 +46,5 @@ def test_a_register_that_idle_lanes_need_is_live():
     kernel = compiled(
         f"v_mov_b32 v1, 0 | {HALF.format('v_mov_b32 v1, 1')} | v_mov_b32 v3, 0 | {STORE}"
     )
-    live = kernel.live(kernel.instructions[2])
+    live = kernel.live(kernel.instructions[1])
     assert "v1" in live and "v3" not in live

@@ -13,7 +13,7 @@ _FIRST_FLOAT = 240
 _INTEGERS = {ZERO + n: n for n in range(65)} | {192 + n: -n for n in range(1, 17)}
 _CODES = {value: code for code, value in _INTEGERS.items()}
 _FLOATS = ("0.5", "-0.5", "1.0", "-1.0", "2.0", "-2.0", "4.0", "-4.0")
-_INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,16}|0b[01]{1,64}|0|[1-9]\d{0,19})")
+_INTEGER = re.compile(r"[-+]?(0x[0-9a-f]{1,40}|0b[01]{1,64}|0|[1-9]\d{0,19})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d{1,4})?")
 
 

@@ -15,7 +15,7 @@ def check_operands(traits: AmdTraits, word: int, target: Target) -> None:
     if traits.of("valu"):
         _check_constant_bus(traits, word, target)
         if traits.opcode.startswith(("v_dual", *_SEPARATE_RESULT)) or traits.of("mfma wmma"):
-            _check_overlaps(traits, word)
+            _check_overlaps(traits, word, target)
     elif traits.of("smem"):
         if any(s.name == "sdata" and s.registers(word) & (M0 | EXEC) for s, _ in traits.sources):
             raise AssemblyError("a scalar memory operation cannot have M0 or EXEC as its data")
@@ -59,9 +59,13 @@ def _check_constant_bus(traits: AmdTraits, word: int, target: Target) -> None:
         )
 
 
-def _check_overlaps(traits: AmdTraits, word: int) -> None:
+def _check_overlaps(traits: AmdTraits, word: int, target: Target) -> None:
     sources = {source.name: source for source, _ in traits.sources}
     if "vdsty" in sources:
+        assert traits.form
+        # On gfx12 the second of two moves reads through a port of its own.
+        if target.generation >= 12 and traits.form.print(word, 0).count("v_dual_mov_b32") == 2:
+            return
         banks = [_banks(traits, word, half) for half in ("", "y")]
         if any(first is not None and first == second for first, second in zip(*banks, strict=True)):
             raise AssemblyError("the two halves read a source from the same bank of VGPRs")

@@ -40,12 +40,15 @@ def hazards(draft: Draft) -> list[Hazard]:
     return sorted(found.values(), key=lambda hazard: hazard.site)
 
 
-def findings(draft: Draft) -> Iterator[str]:
+def findings(draft: Draft, notes: list[str]) -> Iterator[str]:
     reported = set()
     for hazard in hazards(draft):
         if not hazard.is_quiet and (hazard.what, hazard.site) not in reported:
             reported.add((hazard.what, hazard.site))
-            yield describe(draft, hazard)
+            if hazard.is_note:
+                notes.append(describe(draft, hazard))
+            else:
+                yield describe(draft, hazard)
     for index, usage in enumerate(draft.usages):
         if usage.of("clause") and clause_length(draft, index) <= draft.words[index] & CLAUSE_LENGTH:
             yield f"{draft.program.name(index)} covers an instruction of another kind"

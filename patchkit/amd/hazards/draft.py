@@ -22,6 +22,7 @@ class Hazard(NamedTuple):
     missing: int = 1
     """How many wait states it lacks."""
     is_quiet: bool = False
+    is_note: bool = False
 
 
 Handler = Callable[[Hazard], bool]

@@ -8,9 +8,9 @@ from patchkit.amd import registers
 from patchkit.amd.hazards.cures import dependence_wait, nops
 from patchkit.amd.hazards.draft import Draft, Handler, Hazard
 from patchkit.amd.opcodes import classes
-from patchkit.amd.registers import SCALARS, SPACE, VCC, VECTORS
+from patchkit.amd.registers import SCALARS, SGPRS, SPACE, VCC, VECTORS
 from patchkit.amd.targets import Target
-from patchkit.amd.usage import DEPENDENCES, AmdUsage
+from patchkit.amd.usage import DEPENDENCES, NOTHING, AmdUsage
 from patchkit.codec.bits import union
 from patchkit.data import catalogue
 from patchkit.memo import Memo
@@ -78,6 +78,7 @@ class Rule:
         self.cure: str = entry.get("cure", "")
         self.unless: str = entry.get("unless", "")
         self.is_quiet: bool = entry.get("quiet", False)
+        self.is_note: bool = entry.get("note", False)
         self.is_after: bool = entry.get("after", False)
         """Whether its cure goes behind the second instruction."""
 
@@ -146,15 +147,16 @@ class _Search:
                     watched *= not (clears is not None and clears[filler.classes])
                 usage = usages[index]
                 shared = ends.get(usage, 0) & watched
-                if (
+                is_cured = (
                     shared
                     and distance < least
                     and self._report(first, index, shared, least - distance, marked, skipped)
-                ):
+                )
+                if is_cured and not rule.is_after:
                     break
                 if clears is not None and usage.states and clears[usage.classes]:
                     break
-                if usage.classes & successors:
+                if usage.classes & successors or rule.is_after:
                     watched &= ~usage.results
                 if usage.classes & marks:
                     marked = min(marked + 1, 2)
@@ -186,7 +188,7 @@ class _Search:
             return False
         if rule.is_after:
             site += 1
-            if self._is_cured_in_time(site, shared):
+            if self._is_cured_in_time(site):
                 return True
         if not rule.cure:
             cure = nops(missing)
@@ -197,16 +199,18 @@ class _Search:
             cure, missing = (rule.cure.format(src0=SPACE.describe(named)),), 1
         shown = shared if rule.first.has_role else 0
         shown *= shown != _ANYTHING and (rule.then.has_role or rule.first.files != _ANYTHING)
-        return self.handle(Hazard(rule.name, first, site, shown, cure, missing, is_quiet))
+        return self.handle(
+            Hazard(rule.name, first, site, shown, cure, missing, is_quiet, rule.is_note)
+        )
 
-    def _is_cured_in_time(self, start: int, written: int) -> bool:
-        """One wait may serve several writes, if nothing reads them first."""
+    def _is_cured_in_time(self, start: int) -> bool:
+        """One wait may serve several writes, if nothing reads a scalar register first."""
         draft, program = self.draft, self.draft.program
         for index in range(start, program.spans[program.block_of[start - 1]].stop):
             usage = draft.usages[index]
             if any(each.of(self.rule.cure) for each in (*draft.fillers_at(index), usage)):
                 return True
-            if usage.needs & written:
+            if usage.needs & (SGPRS | VCC):
                 break
         return any(
             each.of(self.rule.cure) for each in (*draft.fillers_at(start), draft.usages[start])
@@ -221,17 +225,23 @@ class _Search:
                 return usages[first].traits.opcode == usages[site].traits.opcode
             case "other register":
                 return bool((words[first] ^ words[site]) & _HARDWARE_REGISTER)
-            case "no earlier result":
-                return not any(usage.results for usage in self._run_before(site))
+            case "the last has the only result":
+                run = self._run(site, -1)
+                return not any(usage.results for usage in run) and not any(self._run(site, 1))
             case "two transcendentals":
                 return marked == 2
             case "no accumulator move":
                 return not usages[site - 1].of("accread accwrite") or site - 1 == first
         return bool(self.marks) and not marked
 
-    def _run_before(self, site: int) -> Iterator[AmdUsage]:
-        while site and self.draft.usages[site := site - 1].of("vmem"):
-            yield self.draft.usages[site]
+    def _run(self, index: int, step: int) -> Iterator[AmdUsage]:
+        """The memory operations that stand right before or right behind one."""
+        usages = self.draft.usages
+        while (index := index + step) >= 0 and max(index, index - step) not in self.draft.fillers:
+            if usages[index].of("vmem"):
+                yield usages[index]
+            elif usages[index] is not NOTHING:
+                return
 
 
 _BETWEEN = {"no branch": "branch", "no dgemm": "dgemm", "two transcendentals": "trans"}

@@ -22,7 +22,7 @@ def routine_findings(routine: AmdRoutine, notes: list[str]) -> Iterator[str]:
     yield from references.faults
     yield from _reached_code(draft)
     yield from _registers(routine)
-    yield from findings(draft)
+    yield from findings(draft, notes)
 
 
 def _reached_code(draft: Draft) -> Iterator[str]:

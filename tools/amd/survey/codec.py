@@ -9,7 +9,7 @@ from pathlib import Path
 import patchkit
 from patchkit.amd.codec.numbers import Number
 from patchkit.amd.codec.operand import Source
-from patchkit.amd.isa import RAW, AmdIsa, instruction_set
+from patchkit.amd.isa import DWORD, RAW, AmdIsa, instruction_set
 from patchkit.amd.targets import Target
 from patchkit.codec.form import Form
 from patchkit.errors import AssemblyError
@@ -41,10 +41,14 @@ _LITERALS = [0, 1, 65, 0x3C00, 0x3F80, 0xFFFF, 0x3F800000, 0x3FF00000, 0xFFFFFFF
 
 
 def compare_file(path: Path) -> Tally:
-    """Every instruction that llvm-objdump lists."""
-    isa = patchkit.load(path).routines[0].isa
-    assert isinstance(isa, AmdIsa)
-    listed = Counter(line[1:] for line in llvm.objdump(path, isa.target.wave))
+    """Every instruction that llvm-objdump lists in a function: what lies between is no code."""
+    functions = [routine.function for routine in patchkit.load(path).routines]
+    if not functions:
+        return Tally()
+    isa = functions[0].isa
+    inside = {a for f in functions for a in range(f.address, f.address + len(f.data), DWORD)}
+    lines = llvm.objdump(path, isa.target.wave)
+    listed = Counter(line[1:] for line in lines if line.address in inside)
     tally, texts = Tally(), Counter[str]()
     for (code, theirs), count in listed.items():
         ours = " ; ".join(map(isa.text, isa.words(code)))

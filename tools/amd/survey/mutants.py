@@ -7,6 +7,7 @@ from pathlib import Path
 
 import patchkit
 from patchkit.amd.hazards.check import findings
+from patchkit.amd.hazards.draft import Draft
 from patchkit.amd.isa import DROPPED
 from tools.survey.tally import Tally
 
@@ -59,15 +60,26 @@ def is_needed(texts: list[str], index: int) -> bool:
     return False
 
 
-def _sites(texts: list[str], reached: set[int]) -> Iterator[tuple[str, int]]:
+def _sites(texts: list[str], reached: set[int], generation: int) -> Iterator[tuple[str, int]]:
     for index in sorted(reached):
-        text, following = texts[index], texts[index + 1 : index + 2]
-        if text.startswith("s_nop") and following and "DEALLOC" not in following[0]:
+        text = texts[index]
+        # From gfx10 on, NOPs align loops. And LLVM takes a packed result for a partial one, which
+        # neither the manual nor AMD's own assembly does.
+        if (
+            text.startswith("s_nop")
+            and generation < 10
+            and not texts[index - 1].startswith("v_pk_")
+        ):
             yield "s_nop", index
         elif text.startswith(("s_waitcnt_depctr", "s_wait_alu", "v_nop")):
             yield "s_wait_alu", index
         elif text.startswith("s_wait") and is_needed(texts, index):
             yield "wait", index
+
+
+def _reported(draft: Draft) -> set[str]:
+    notes: list[str] = []
+    return {*findings(draft, notes), *notes}
 
 
 def plant(path: Path, each: int = 3, most: int = 4) -> Tally:
@@ -78,17 +90,17 @@ def plant(path: Path, each: int = 3, most: int = 4) -> Tally:
     ]
     for routine in rng.sample(routines, min(most, len(routines))):
         draft = routine.draft()
-        texts, before = [i.text for i in draft.program.instructions], set(findings(draft))
+        texts, before = [i.text for i in draft.program.instructions], _reported(draft)
         reached = {index for block in draft.program.blocks for index in draft.program.spans[block]}
         by_kind: dict[str, list[int]] = {}
-        for kind, index in _sites(texts, reached):
+        for kind, index in _sites(texts, reached, draft.target.generation):
             by_kind.setdefault(kind, []).append(index)
         for kind, indexes in by_kind.items():
             for index in rng.sample(indexes, min(each, len(indexes))):
                 word = draft.words[index]
                 draft.set(index, DROPPED)
                 tally.add(f"dropped: {kind}")
-                if set(findings(draft)) <= before:
+                if _reported(draft) <= before:
                     around = " ; ".join(texts[max(index - 3, 0) : index + 3])
                     tally.add(
                         f"missed: {kind}",
