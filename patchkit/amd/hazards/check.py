@@ -31,7 +31,7 @@ def hazards(draft: Draft) -> list[Hazard]:
 
     def record(hazard: Hazard) -> bool:
         known = found.get(hazard[:3], hazard)
-        worst = max(hazard, known, key=lambda each: (not each.is_quiet, each.missing))
+        worst = max(hazard, known, key=lambda each: (-each.is_quiet, -each.is_note, each.missing))
         found[hazard[:3]] = worst._replace(registers=hazard.registers | known.registers)
         return False
 

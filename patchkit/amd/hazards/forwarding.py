@@ -11,7 +11,7 @@ _BETWEEN_WRITES, _TO_READ = 2, 4
 
 
 def check_forwarding(draft: Draft, handle: Handler) -> None:
-    if draft.target.like != "gfx1100" or draft.target.wave != 64:
+    if draft.target.generation != 11 or draft.target.wave != 64:
         return
     usages, program = draft.usages, draft.program
     for index, usage in enumerate(usages[:-1]):
@@ -24,7 +24,8 @@ def check_forwarding(draft: Draft, handle: Handler) -> None:
                 for site, _, later in _near(draft, second, program.following, _TO_READ):
                     read, new = usages[site].needs & VGPRS & ~later, usages[second].results
                     old = read & usages[first].results & ~(kept | since | new)
-                    if old and read & new:
+                    sources = [m for m in usages[site].operands.values() if m & read]
+                    if any(m & old and not m & new for m in sources) and read & new:
                         cure = dependence_wait(["va-vdst"], draft.target)
                         handle(Hazard("a result from before a new EXEC", first, site, old, cure))
 

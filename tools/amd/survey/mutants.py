@@ -60,16 +60,17 @@ def is_needed(texts: list[str], index: int) -> bool:
     return False
 
 
+def _is_needed_nop(texts: list[str], index: int, generation: int) -> bool:
+    """From gfx10 on, NOPs align loops. LLVM also takes a packed result for a partial one, and a
+    spill for a write; the manuals ask for no NOP there, and AMD's own assembly has none."""
+    is_spill = all(text.startswith("buffer_store") for text in texts[index - 1 : index + 2 : 2])
+    return generation < 10 and not texts[index - 1].startswith("v_pk_") and not is_spill
+
+
 def _sites(texts: list[str], reached: set[int], generation: int) -> Iterator[tuple[str, int]]:
     for index in sorted(reached):
         text = texts[index]
-        # From gfx10 on, NOPs align loops. And LLVM takes a packed result for a partial one, which
-        # neither the manual nor AMD's own assembly does.
-        if (
-            text.startswith("s_nop")
-            and generation < 10
-            and not texts[index - 1].startswith("v_pk_")
-        ):
+        if text.startswith("s_nop") and _is_needed_nop(texts, index, generation):
             yield "s_nop", index
         elif text.startswith(("s_waitcnt_depctr", "s_wait_alu", "v_nop")):
             yield "s_wait_alu", index
@@ -82,7 +83,7 @@ def _reported(draft: Draft) -> set[str]:
     return {*findings(draft, notes), *notes}
 
 
-def plant(path: Path, each: int = 3, most: int = 4) -> Tally:
+def plant(path: Path, each: int = 5, most: int = 4) -> Tally:
     """Up to `each` of every kind in `most` kernels of a file."""
     tally, rng = Tally(), random.Random(path.name)
     routines = [
