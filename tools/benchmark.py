@@ -31,10 +31,10 @@ if not pid:
     os.execv(sys.argv[1], sys.argv[1:])
 _, status, usage = os.wait4(pid, 0)
 print(status, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)"""
-_ASSEMBLE = "import sys, patchkit; patchkit.isa(sys.argv[1]).assemble(open(sys.argv[2]).read())"
-_TEXTS = """import sys, patchkit
+ASSEMBLE = "import sys, patchkit; patchkit.isa(sys.argv[1]).assemble(open(sys.argv[2]).read())"
+TEXTS = """import sys, patchkit
 for kernel in patchkit.load(sys.argv[1]).kernels: [i.text for i in kernel.instructions]"""
-_EDIT = """import sys, patchkit
+EDIT = """import sys, patchkit
 binary = patchkit.load(sys.argv[1]); kernel = binary.kernel(sys.argv[2])
 for site in kernel.instructions[::5]: kernel.insert_before(site, "NOP")
 binary.save(sys.argv[3])"""
@@ -58,17 +58,22 @@ def measure(command: Command) -> Cost:
     return Cost(float(seconds), float(megabytes))
 
 
-def compare(path: Path, commands: dict[str, Command], runs: int) -> None:
-    commands = {"nvdisasm -c -ndf": [tool("nvdisasm"), "-c", "-ndf", path], **commands}
+def compare(title: str, commands: dict[str, Command], runs: int) -> None:
+    """The first is the yardstick."""
     rounds = [[measure(command) for command in commands.values()] for _ in range(runs)]
     costs = [min(column) for column in zip(*rounds, strict=True)]
-    click.echo(f"\n{path.name}: {instruction_count(path):,} instructions")
+    click.echo(f"\n{title}")
     for name, cost in zip(commands, costs, strict=True):
         ratio = cost.seconds / costs[0].seconds
         click.echo(
             f"  {name:<24}{cost.seconds:7.3f} s {ratio:6.2f}x the time"
             f" {1 / ratio:6.2f}x as fast {cost.megabytes:6.0f} MB"
         )
+
+
+def beside_nvdisasm(path: Path, commands: dict[str, Command], runs: int) -> None:
+    commands = {"nvdisasm -c -ndf": [tool("nvdisasm"), "-c", "-ndf", path], **commands}
+    compare(f"{path.name}: {instruction_count(path):,} instructions", commands, runs)
 
 
 def instruction_count(path: Path) -> int:
@@ -118,23 +123,23 @@ def main(runs: int, everything: bool) -> None:
             name = patchkit.load(path).kernels[0].name
             return {
                 "apply pad, one kernel": [*PATCHKIT, "apply", "pad", path, out, "-k", name],
-                "the same by the API": [*python, _EDIT, path, name, out],
+                "the same by the API": [*python, EDIT, path, name, out],
             }
 
         for path in small_cubins():
-            compare(path, {"disasm": [*PATCHKIT, "disasm", path], **edits(path)}, 5 * runs)
+            beside_nvdisasm(path, {"disasm": [*PATCHKIT, "disasm", path], **edits(path)}, 5 * runs)
         for path in large_cubins():
             lines.write_text(vendor_lines(path))
             commands: dict[str, Command] = {
                 "disasm": [*PATCHKIT, "disasm", path, "-o", listing],
-                "isa.assemble": [*python, _ASSEMBLE, patchkit.load(path).arch, lines],
+                "isa.assemble": [*python, ASSEMBLE, patchkit.load(path).arch, lines],
                 **edits(path),
                 "verify": [*PATCHKIT, "verify", path],
                 "apply pad, all kernels": [*PATCHKIT, "apply", "pad", path, out],
             }
             if everything:
                 commands |= {
-                    "every .text by the API": [*python, _TEXTS, path],
+                    "every .text by the API": [*python, TEXTS, path],
                     "asm": [*PATCHKIT, "asm", listing, path, out],
                     "apply pad, full": [*PATCHKIT, "apply", "pad", path, out, "--schedule", "full"],
                     "diff with that": [*PATCHKIT, "diff", path, out],
@@ -142,7 +147,7 @@ def main(runs: int, everything: bool) -> None:
                     "disasm --live": [*PATCHKIT, "disasm", path, "--live"],
                     "dump --eiattr": [*PATCHKIT, "dump", path, "--eiattr"],
                 }
-            compare(path, commands, runs)
+            beside_nvdisasm(path, commands, runs)
 
 
 if __name__ == "__main__":

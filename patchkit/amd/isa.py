@@ -6,6 +6,7 @@ from functools import cache
 
 from patchkit.amd.codec.constants import integer, signed
 from patchkit.amd.codec.encoder import Encoder
+from patchkit.amd.codec.flips import Flips
 from patchkit.amd.codec.legality import check_operands
 from patchkit.amd.codec.table import FamilyTable
 from patchkit.amd.opcodes import AmdTraits, traits_of
@@ -55,6 +56,7 @@ class AmdIsa:
         self.target, self.name = target, target.name
         self.table = _table(target._replace(name=target.like, file=0, sgprs=0))
         self._encoder = Encoder(self.table, self.name, self._check_operands)
+        self._flips = Flips(self._encoder, self.size)
         self._traits: Memo[Form, AmdTraits] = Memo(
             lambda form: traits_of(form, self.table.family(form.match), target)
         )
@@ -66,7 +68,7 @@ class AmdIsa:
             lambda word: AmdOperation(word, self._usages[word])
         )
         self._parsed = Memo(self._parse)
-        self.lines: Memo[bytes, str] = Memo(lambda chunk: self.line(self._word(chunk)))
+        self.lines: Memo[bytes, str] = Memo(self._line)
         self.finder = Memo(self.table.finder)
 
     # Bytes and words
@@ -139,20 +141,24 @@ class AmdIsa:
         return self._operations[word].operands()
 
     def line(self, word: int, address: int = 0, label: str = "") -> str:
-        """Text and annotation, from which `parse` gives back every bit.
+        """Text and annotation, from which `parse` gives back every bit of a legal word.
 
         A label takes the place of the number that names it.
         """
-        form, text = self._decode(word)
-        try:
-            flips = self._encoder.encode(text)[1] ^ word if form else -1
-        except AssemblyError:
-            flips = -1
-        plain = word ^ flips
-        if flips and (flips < 0 or self.size(plain) != self.size(word) or self.text(plain) != text):
-            return self._raw(word) + f"  // {text}" * bool(form)
-        line = f"{text} {{flip={flips:#x}}}" if flips else text
+        line = self.lines[self._bytes[word]]
         return self.with_label(line, label) if label else line
+
+    def _line(self, chunk: bytes) -> str:
+        form = self.table.find(word := int.from_bytes(chunk, "little"))
+        flips = form and self._flips.of(form, word, len(chunk))
+        if form and flips is not None:
+            try:
+                text = form.print(word, 0)
+                return f"{text} {{flip={flips:#x}}}" if flips else text
+            except UnspeltError:
+                pass
+        text = self._decode(word := self._word(chunk))[1]
+        return self._raw(word) + f"  // {text}" * bool(text)
 
     def with_label(self, line: str, label: str) -> str:
         """A branch's offset is its last operand, and leaves no bit open."""

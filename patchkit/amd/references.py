@@ -5,11 +5,12 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
+from re import Match
 from typing import NamedTuple
 
 from patchkit.amd.codec.constants import LITERAL, signed
 from patchkit.amd.function import Function
-from patchkit.amd.isa import DWORD, AmdIsa, branch_target
+from patchkit.amd.isa import DWORD, AmdIsa
 from patchkit.amd.registers import RETURN_ADDRESS, SCC
 from patchkit.amd.usage import AmdUsage
 from patchkit.ir.target import Flow
@@ -63,8 +64,9 @@ class References:
         return self
 
     def _suspects(self, mnemonics: str) -> list[int]:
-        matches = self._isa.finder[mnemonics].finditer(self._function.data)
-        return [offset for match in matches if (offset := match.start() - 3) % DWORD == 0]
+        patterns, data = self._isa.finder[mnemonics], self._function.data
+        ends = (end for pattern in patterns for end in map(Match.end, pattern.finditer(data)))
+        return sorted([end - DWORD for end in ends if not end % DWORD])
 
     def index(self, offset: int) -> int | None:
         """Of the instruction that starts there, or of the end."""
@@ -80,15 +82,21 @@ class References:
         return self._isa.word_of[self._function.chunks[index]]
 
     def _find_branches(self, *, far_only: bool) -> None:
-        data = self._function.data
-        for offset in self._suspects(r"s_c?branch(?!_g_|_j).*|s_call_b64|s_subvector_loop_.*"):
-            target = branch_target(int.from_bytes(data[offset : offset + 2], "little"), offset)
-            is_inside = 0 <= target < len(data)
-            if (is_inside and far_only) or self.index(offset) is None:
+        data, size = self._function.data, len(self._function.data)
+        sites = self._suspects(r"s_c?branch(?!_g_|_j).*|s_call_b64|s_subvector_loop_.*")
+        distances = memoryview(data)[: size - size % DWORD].cast("h")
+        targets = {site: site + DWORD + DWORD * distances[site // 2] for site in sites}
+        if far_only:
+            targets = {site: to for site, to in targets.items() if not 0 <= to < size}
+        # What only looks like a branch lies inside another instruction.
+        places = {*targets, *targets.values()}
+        starts = places.intersection(self._function.offsets) if places else places
+        for offset, target in targets.items():
+            if offset not in starts:
                 continue
-            if not is_inside:
+            if not 0 <= target < size:
                 self.far_branches[offset] = target
-            elif self.index(target) is None:
+            elif target not in starts:
                 self.faults.append(
                     f"the branch at {offset:#x} goes to {target:#x}, where no instruction starts"
                 )

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 
 from patchkit.asm.syntax import split_place
 from patchkit.errors import AssemblyError
 from patchkit.ir.code import Code
 from patchkit.ir.instruction import Anchor, Instruction, Label, Link, Side
 from patchkit.ir.target import Addressing, InstructionSet
+from patchkit.memo import LIMIT
 
 _INPUT_PLACE = re.compile(r"(?:\.L_|(at|after)\s+0x)([0-9a-f]+)", re.IGNORECASE)
 
 
+@lru_cache(LIMIT)
 def name_of(address: int, side: Side | None = None) -> str:
     """`.L_0040` is where control arrives; `after 0x40` stays bound to the instruction there."""
     return f"{side.value} {address:#x}" if side else f".L_{address:04x}"

@@ -1,6 +1,9 @@
 """The lines of an AMD kernel or function, straight from its bytes."""
 
+from copy import copy
+
 from patchkit.amd.isa import DWORD
+from patchkit.amd.references import References
 from patchkit.amd.registers import VECTORS
 from patchkit.amd.routine import AmdRoutine
 from patchkit.asm.places import name_of
@@ -9,12 +12,10 @@ from patchkit.listing.body import Body
 
 
 def body_of(routine: AmdRoutine) -> Body:
-    function, references, isa = routine.function, routine.references, routine.isa
-    lines = list(map(isa.lines.__getitem__, function.chunks))
-
-    def index_of(offset: int) -> int:
-        return references.index(offset) or 0
-
+    # The copy takes its split code with it, and memory that is used again is much faster.
+    function = copy(routine.function)
+    references, isa = References(function).find_all(), routine.isa
+    lines, index_of = list(map(isa.lines.__getitem__, function.chunks)), references.containing
     for offset, target in references.branches.items():
         index = index_of(offset)
         lines[index] = isa.with_label(lines[index], name_of(target))

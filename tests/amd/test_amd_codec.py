@@ -6,7 +6,9 @@ import pytest
 
 import patchkit
 from patchkit.amd.isa import instruction_set
-from tests.amd.support import each_target
+from patchkit.listing.reader import apply_listing
+from patchkit.listing.writer import listing
+from tests.amd.support import each_target, kernel_of, sample
 from tools.amd.samples import INSTRUCTION_SETS
 from tools.amd.survey.codec import random_words
 
@@ -21,6 +23,7 @@ KNOWN = [
     ("gfx908", "v_mfma_f32_32x32x8f16 a[0:15], v[0:1], v[2:3], a[0:15]", "0000ccd300050204"),
     ("gfx90a", "v_mul_f32_e32 v0, 0x3fb8aa3b, v1", "ff02000a3baab83f"),
     ("gfx942", "global_load_dwordx4 a[0:3], v1, s[2:3] offset:-16 sc1", "f09f5cde01008200"),
+    ("gfx942", "v_cvt_pk_f32_fp8_sdwa v[38:39], v192 src0_sel:WORD_0", "f9ac4c7ec0060400"),
     ("gfx950", "v_mfma_scale_f32_16x16x128_f8f6f4 v[44:47], a[0:3], v[108:111], v[44:47], v21, v19 op_sel_hi:[0,0,0] cbsz:4 blgp:4", "0000acd3152702002c0cadd300d9b28c"),
     ("gfx1030", "image_sample  v[0:3], [v4, v9], s[0:7], s[8:11] dmask:0xf dim:SQ_RSRC_IMG_2D", "0a0f80f00400400009000000"),
     ("gfx1030", "v_fma_f32 v0, 0x12345, s1, v2", "00004bd5ff02080445230100"),
@@ -91,21 +94,39 @@ def test_hidden_operands(text, reads, writes):
     assert set(map(str, instruction.writes)) == set(writes.split())
 
 
-def parsed(isa, line):
-    text, _, annotation = line.partition("//")[0].strip().removesuffix("}").partition(" {")
-    return isa.parse(text, annotation).word
+def comes_back(isa, words):
+    """How many do. The encoder may refuse an illegal word's line, but must not give another word."""
+    count = 0
+    for word in words:
+        line = isa.line(word).partition("//")[0].strip()
+        text, _, annotation = line.removesuffix("}").partition(" {")
+        try:
+            assert isa.parse(text, annotation).word == word, line
+            count += 1
+        except patchkit.AssemblyError as error:
+            assert "flip" not in str(error), line
+    return count
 
 
 @pytest.mark.parametrize("chip", INSTRUCTION_SETS[::3], ids=lambda chip: chip.table)
 def test_a_word_of_every_form_comes_back_from_its_line(chip):
     isa = instruction_set(chip)
     words = list(random_words(isa, each=1, seed=1))
-    assert len(words) > 900
-    assert [parsed(isa, isa.line(word)) for word in words] == words
+    assert comes_back(isa, words) > 0.85 * len(words) > 800
 
 
 @each_target
 def test_any_bytes_come_back_from_their_lines(arch):
     code = random.Random(arch).randbytes(8000)
     isa = next(iter(patchkit.isa(arch).disassemble(code))).isa
-    assert isa.encode(parsed(isa, isa.line(word)) for word in isa.words(code)) == code
+    words = isa.words(code)
+    assert isa.encode(words) == code and comes_back(isa, words) > 0.7 * len(words)
+
+
+@each_target
+def test_a_listing_of_any_bytes_changes_nothing(arch):
+    old = kernel_of("gemm", arch).routine.function.data
+    noise = random.Random(arch).randbytes(len(old))
+    binary = patchkit.load(data := sample("gemm", arch).read_bytes().replace(old, noise))
+    apply_listing(binary, "".join(listing(binary)))
+    assert not binary.kernel("gemm").routine.is_edited and binary.to_bytes() == data

@@ -204,14 +204,15 @@ class Encoder:
         operands = (s.operands[len(words) - 1 : len(words)] for s in self._signatures[mnemonic])
         return "".join(each.kinds for own in operands for each in own if isinstance(each, Source))
 
-    def encode(self, text: str) -> tuple[Form, int]:
+    def encode(self, text: str, *, checked: bool = True) -> tuple[Form, int]:
         mnemonic, *words = words_of(text) or [""]
         refusal = None
         signatures = self._signatures[mnemonic]
         for signature in signatures:
             try:
                 word = signature.encode(words)
-                self._check(signature.form, word)
+                if checked:
+                    self._check(signature.form, word)
             except MismatchError:
                 continue
             except AssemblyError as error:
@@ -221,6 +222,6 @@ class Encoder:
             else:
                 return signature.form, word
         if (tidy := _SPACED.sub(lambda match: "".join(match[0].split()), text)) != text:
-            return self.encode(tidy)
+            return self.encode(tidy, checked=checked)
         forms = [signature.form for signature in signatures]
         raise refusal or no_such_form(self._table, self._name, mnemonic, text, forms)

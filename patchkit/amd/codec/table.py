@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 from patchkit.amd.codec.numbers import FORMATS, Number
 from patchkit.amd.codec.operand import Source
+from patchkit.amd.codec.patterns import Size, instruction_pattern, opcode_patterns
 from patchkit.amd.registers import Names
 from patchkit.amd.targets import Target
 from patchkit.codec.notation import read_setting
@@ -18,7 +19,6 @@ from patchkit.memo import Memo
 TABLES = FOLDER / "amd" / "tables"
 _FAMILY_SHIFT, _FAMILY_BITS = 23, 0x1FF
 _SUFFIX = re.compile(r"(_e32|_e64|_sdwa|_dpp)+$")
-_TOP_BYTE = 0xFF << 24
 
 
 def stem(mnemonic: str) -> str:
@@ -31,14 +31,6 @@ class Family(NamedTuple):
     mask: int
     match: int
     key_mask: int
-
-
-class Size(NamedTuple):
-    """The first of these that a word matches gives its size."""
-
-    size: int
-    mask: int
-    match: int
 
 
 def fixed_bits(settings: list[str]) -> tuple[int, int]:
@@ -93,43 +85,9 @@ class FamilyTable(Table):
 
     @cached_property
     def instruction(self) -> re.Pattern[bytes]:
-        """Matches the bytes of one instruction, so that `findall` splits code at C speed."""
-        by_rules: dict[tuple[Size, ...], list[int]] = {}
-        for top in range(256):
-            rules = [s for s in self._sizes if not (top << 24 ^ s.match) & s.mask & _TOP_BYTE]
-            last = next(
-                (n for n, rule in enumerate(rules) if not rule.mask & ~_TOP_BYTE), len(rules)
-            )
-            by_rules.setdefault(tuple(rules[: last + 1]), []).append(top)
-        branches = []
-        for own, tops in by_rules.items():
-            ways = b"|".join([*map(_pattern, own), b"...."])
-            branches.append(b"(?=...%s)(?:%s)" % (byte_class(tuple(tops)), ways))
-        return re.compile(b"|".join(branches), re.DOTALL)
+        return instruction_pattern(self._sizes)
 
-    def finder(self, mnemonics: str) -> re.Pattern[bytes]:
-        """Matches the fourth byte of whatever looks like one of these opcodes, aligned or not."""
+    def finder(self, mnemonics: str) -> list[re.Pattern[bytes]]:
         names = filter(re.compile(mnemonics).fullmatch, self.mnemonics)
-        rules = [Size(4, self.key_mask(key), key) for name in names for key in self.opcodes(name)]
-        by_top: dict[int, list[bytes]] = {}
-        for rule in rules:
-            by_top.setdefault(rule.match >> 24, []).append(_pattern(rule))
-        ways = (b"\\x%02x(?<=%s)" % (top, b"|".join(own)) for top, own in by_top.items())
-        return re.compile(b"|".join(ways), re.DOTALL)
-
-
-def _pattern(rule: Size) -> bytes:
-    masks, matches = (bits.to_bytes(rule.size, "little") for bits in rule[1:])
-    return b"".join(map(_byte_pattern, masks, matches))
-
-
-@cache
-def _byte_pattern(mask: int, match: int) -> bytes:
-    return byte_class(tuple(b for b in range(256) if b & mask == match)) if mask else b"."
-
-
-def byte_class(values: tuple[int, ...]) -> bytes:
-    """A pattern for one of these bytes, in ranges where they are adjacent."""
-    starts = [value for value in values if value - 1 not in values]
-    ends = [value for value in values if value + 1 not in values]
-    return b"[%s]" % b"".join(b"\\x%02x-\\x%02x" % pair for pair in zip(starts, ends, strict=True))
+        keys = (key for name in names for key in self.opcodes(name))
+        return opcode_patterns(Size(4, self.key_mask(key), key) for key in keys)

@@ -22,7 +22,8 @@ def check_forwarding(draft: Draft, handle: Handler) -> None:
                 draft, index, program.following, _BETWEEN_WRITES - before
             ):
                 for site, _, later in _near(draft, second, program.following, _TO_READ):
-                    read, new = usages[site].needs & VGPRS & ~later, usages[second].results
+                    read = usages[site].needs | usages[site].results * usages[site].of("dpp")
+                    read, new = read & VGPRS & ~later, usages[second].results
                     old = read & usages[first].results & ~(kept | since | new)
                     sources = [m for m in usages[site].operands.values() if m & read]
                     if any(m & old and not m & new for m in sources) and read & new:

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from patchkit.amd.codec.table import Size, fixed_bits
+from patchkit.amd.codec.patterns import Size
+from patchkit.amd.codec.table import fixed_bits
 from patchkit.amd.targets import Target
 
 NO_RESULT = "0-7=7e"
@@ -156,6 +157,8 @@ def _short_vector(name: str, generation: int) -> list[Shape]:
             operands, splits = ["sdst 40-46", *operands], [*splits, ["47=0 40-46=0", "47=1"]]
         else:
             groups += ["40-42 7", "43-44 3", "45", "46-47"]
+            # A result of two registers has to be written whole.
+            splits += [["", "40-42=6"]] * (name == "VOP1" and generation == 9)
         shapes.append(Shape(operands, [], groups, splits))
     return [*shapes, plain]
 

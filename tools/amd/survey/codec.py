@@ -96,12 +96,25 @@ def _compare_encodings(isa: AmdIsa, texts: Mapping[str, int], tally: Tally) -> N
             tally.add(
                 "encoded alike" if ours else "refused by both", count, None if ours else example
             )
+        elif ours and theirs and _reads_back(isa.target, ours, theirs) == [text]:
+            tally.add(
+                "encoded otherwise, and LLVM reads only our bytes as that text", count, example
+            )
         elif ours and theirs:
             tally.add("encoded wrongly", count, f"{example}: {ours.hex()} {theirs.hex()}")
         else:
             tally.add(
                 "refused only by LLVM" if ours else "refused only by us", count, f"{example}: {why}"
             )
+
+
+def _reads_back(chip: Target, ours: bytes, theirs: bytes) -> list[str]:
+    """LLVM's text for our bytes, unless it has the same for its own."""
+    if chip.generation < 8:
+        return []
+    disassemble = llvm.Disassembler(chip.like, chip.wave)
+    first, second = (disassemble(int.from_bytes(code, "little"))[0] for code in (ours, theirs))
+    return [first] * (first != second)
 
 
 def random_words(isa: AmdIsa, each: int, seed: int) -> Iterator[int]:

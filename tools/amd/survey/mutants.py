@@ -61,10 +61,14 @@ def is_needed(texts: list[str], index: int) -> bool:
 
 
 def _is_needed_nop(texts: list[str], index: int, generation: int) -> bool:
-    """From gfx10 on, NOPs align loops. LLVM also takes a packed result for a partial one, and a
-    spill for a write; the manuals ask for no NOP there, and AMD's own assembly has none."""
-    is_spill = all(text.startswith("buffer_store") for text in texts[index - 1 : index + 2 : 2])
-    return generation < 10 and not texts[index - 1].startswith("v_pk_") and not is_spill
+    """Not those that align loops, nor those of LLVM's for which the manuals give no reason."""
+    before, after = texts[index - 1], texts[index + 1]
+    if generation >= 10 or before.startswith("v_pk_"):  # it takes a packed result for a partial one
+        return False
+    if after.startswith("v_accvgpr_read"):  # it waits for the latest MFMA, whatever that writes
+        latest = next((text for text in reversed(texts[:index]) if "v_mfma" in text), "")
+        return bool(_registers(latest.partition(",")[0]) & _registers(after.partition(",")[2]))
+    return not (before.startswith("buffer_store") and after.startswith("buffer_store"))
 
 
 def _sites(texts: list[str], reached: set[int], generation: int) -> Iterator[tuple[str, int]]:
