@@ -30,3 +30,11 @@ def test_the_script(tmp_path, monkeypatch):
 def test_the_codec(capsys):
     exec(CODEC, {})
     assert capsys.readouterr().out == "['FFMA R0, R1, R2, R0', '@P0 BRA 0x0']\n"
+
+
+def test_the_amd_script(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "samples").symlink_to(ROOT / "samples")
+    exec(re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "amd.md").read_text(), re.S)[0], {})
+    kernel = patchkit.load("out.hsaco").kernel("reduce")
+    assert kernel.instructions[0].opcode == "s_load_dword" and kernel.resources.lds == 1280
