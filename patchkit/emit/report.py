@@ -89,7 +89,7 @@ class KernelReport:
             "waiting NOPs added": self.fillers,
             **self.repairs,
         }
-        lines = [", ".join(f"{count} {what}" for what, count in counts.items() if count)]
+        lines = [", ".join(_counted(count, what) for what, count in counts.items() if count)]
         lines.append(
             ", ".join(f"{what} {old} -> {new}" for what, (old, new) in self.resources.items())
         )
@@ -133,3 +133,8 @@ class Report:
 def printable(name: str) -> str:
     """A name from a binary, with nothing in it that a terminal or a listing would act on."""
     return name if name.isprintable() else repr(name)[1:-1]
+
+
+def _counted(count: int, what: str) -> str:
+    """`what` is a participle, after a plural if it has more words."""
+    return f"{count} {what.replace('s ', ' ') if count == 1 else what}"

@@ -1,9 +1,12 @@
 """Snippets, and what repair makes of them."""
 
+import random
+import re
+
 import pytest
 
 import patchkit
-from tests.amd.support import compiled, each_target, kernel_of, listed, problems
+from tests.amd.support import SAMPLES, compiled, each, each_target, kernel_of, listed, problems
 from tests.support import saved
 
 LOADS = "global_load_dword v1, v0, s[0:1] | global_load_dword v2, v0, s[2:3]"
@@ -136,6 +139,11 @@ def test_a_parameter_is_refused_once_its_pointer_may_be_gone():
         kernel.binary.to_bytes()
 
 
+def test_a_new_call_is_refused():
+    with pytest.raises(patchkit.EditError, match="new call"):
+        inserted("s_nop 0", 1, "s_swappc_b64 s[30:31], s[8:9]")
+
+
 def test_branches_take_labels_and_no_offsets():
     assert "s_cbranch_scc1 65534" in inserted(
         "s_nop 0", 1, "again: s_sleep 1 | s_cbranch_scc1 again"
@@ -163,3 +171,37 @@ def test_the_report_has_the_cost_of_the_hot_loop():
     kernel = kernel_of("gemm", "gfx1100")
     kernel.insert_before(kernel.hot_loop().find("v_wmma*")[0], "s_nop 3")
     assert "cycles" in str(kernel.binary.build()[1])
+
+
+def edit_at_random(path, seed):
+    """Copies, moves and removes instructions. Returns the findings, or None if it was refused."""
+    rng, binary = random.Random(seed), patchkit.load(path)
+    kernel = rng.choice(binary.kernels + binary.functions)
+    for _ in range(4):
+        sites = kernel.instructions[:-1]
+        plain = [
+            i
+            for i in sites
+            if not re.match("s_(c?branch|endpgm|...pc|swappc|add|clause|delay)", i.opcode)
+        ]
+        one, site, choice = rng.choice(plain), rng.choice(sites), rng.randrange(3)
+        if choice == 0:
+            kernel.insert_before(site, f"{one.text} {{clobber}}")
+        elif choice == 1:
+            kernel.remove(one)
+        elif one is not site:
+            kernel.move_before(one, site)
+    try:
+        return problems(
+            patchkit.load(
+                binary.to_bytes(schedule=rng.choice(["repair", "repair", "full", "serial"]))
+            )
+        )
+    except patchkit.EditError:
+        return None
+
+
+@each(SAMPLES)
+def test_whatever_is_saved_has_no_hazard(path):
+    results = [edit_at_random(path, seed) for seed in range(15)]
+    assert not any(results) and [] in results

@@ -127,7 +127,7 @@ class _Check:
             return new in self.alignment.ends[old]
         if old in self.starts:
             return new == self.starts[old]
-        if old in self.text or old == self.text.stop:
+        if self._place(self.old, old - is_end)[0] == ".text" and old <= self.text.stop:
             places = self.alignment.arrivals.get(old) or self.alignment.ends.get(old)
             return (
                 new in places

@@ -26,6 +26,7 @@ def refuse_unsafe_edits(draft: Draft, code: Code, arguments: int) -> None:
     usages = [draft.usages[index] for index in fresh]
     for index in (index for index, usage in zip(fresh, usages, strict=True) if usage.of("unknown")):
         raise EditError(f"what {program.name(index)} does is not known, so it cannot be made safe")
+    _refuse_new_calls(draft, code, fresh)
     _Clobbers(draft, code, fresh).refuse()
     if any(usage.named & VECTORS for usage in usages):
         _refuse_in_index_mode(draft, fresh)
@@ -47,6 +48,15 @@ def refuse_unsafe_edits(draft: Draft, code: Code, arguments: int) -> None:
         len(draft.words) - 1
     ]:
         _refuse_running_on(draft)
+
+
+def _refuse_new_calls(draft: Draft, code: Code, fresh: list[int]) -> None:
+    """A copy of a call of the input is taken to reach what that one does."""
+    for index in (i for i in fresh if draft.usages[i].traits.opcode == "s_swappc_b64"):
+        if all(old.word != draft.words[index] for old in code.originals.values()):
+            raise EditError(
+                f"{draft.program.name(index)} is a new call, whose registers and stack are unknown"
+            )
 
 
 def _refuse_in_index_mode(draft: Draft, fresh: list[int]) -> None:
