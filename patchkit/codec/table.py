@@ -82,10 +82,9 @@ class Table:
 
     def find(self, word: int) -> Form | None:
         for mask, by_match in self._by_mask[word & self.key_mask(word)]:
-            if word & mask in by_match:
-                for form in by_match[word & mask]:
-                    if not form.holes or form.is_whole[word & form.holes]:
-                        return form if form.pieces else None  # one with no text forbids its words
+            for form in by_match.get(word & mask, ()):
+                if not form.holes or form.is_whole[word & form.holes]:
+                    return form if form.pieces else None  # one with no text forbids its words
         return None
 
     def blocks(self) -> dict[int, list[Form]]:

@@ -60,6 +60,6 @@ def _text(body: Body) -> str:
         index = bisect_left(addresses, address)
         if index < len(heads) and addresses[index] == address:
             heads[index] = f"\n{name_of(address)}:{comment}{heads[index]}"
-    parts = heads * 2
+    parts = [""] * (2 * len(heads))
     parts[::2], parts[1::2] = heads, lines
     return "".join(parts)

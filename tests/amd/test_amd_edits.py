@@ -68,6 +68,12 @@ def test_a_hazard_is_found_and_cured(arch, first, then, cure):
     assert inserted(first, first.count("|") + 1, then, arch) == f"{first} | {cure} | {then}"
 
 
+def test_a_scalar_read_of_a_trap_register_waits_for_vector_results():
+    source = "v_mov_b32 v1, s0 | v_cmp_eq_u32_e64 s1, 0, v0 | {} | v_cndmask_b32 v2, v2, v1, s1"
+    assert not problems(compiled(source.format("s_cmp_lg_u32 ttmp9, 0"), "gfx1200").binary)
+    assert problems(compiled(source.format("s_nop 0"), "gfx1200").binary)
+
+
 def test_removing_an_instruction_that_filled_a_gap():
     kernel = compiled("v_rcp_f32 v1, v0 | s_mov_b32 s0, 0 | v_mul_f32 v2, v1, v1", "gfx950")
     kernel.remove(kernel.instructions[1])

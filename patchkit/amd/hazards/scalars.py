@@ -65,7 +65,9 @@ def _step(masks: Masks, usage: AmdUsage) -> tuple[Masks, int, list[str]]:
     leaves = usage.traits.flow in (Flow.CALL, Flow.RETURN)
     read, is_vector = _CACHED if leaves else usage.needs & cached, usage.classes & VALU
     if not is_vector and not leaves:  # a scalar read waits for the vector unit by itself
-        vector &= ~(VCC * bool(read & VCC) | (_CACHED & ~VCC) * bool(read & ~VCC))
+        # LLVM counts a read of a trap register as one of s0.
+        waits = read & ~VCC or (usage.needs & SPACE.files["ttmp"] and cached & 1)
+        vector &= ~(VCC * bool(read & VCC) | (_CACHED & ~VCC) * bool(waits))
     late = read & (scalar | vector)
     needs = {
         "sa-sdst": read & scalar,
