@@ -1,1 +1,1 @@
-"""The AMD figures in docs/evidence.md. The tests run the same checks on fewer inputs."""
+"""The AMD figures in docs/amd-evidence.md. The tests run the same checks on fewer inputs."""
