@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import pairwise, repeat
 from typing import NamedTuple
@@ -243,6 +244,7 @@ class AmdRoutine:
             raise EditError(
                 f"code cannot move, because {obstacle}. Edits that keep every address are possible"
             )
+        self._refuse_broken_addresses(draft, layout.code)
         report.count_edits(
             [each for each in draft.program.instructions if each.fresh], len(code.gaps)
         )
@@ -252,6 +254,20 @@ class AmdRoutine:
         if layout.size != len(self.function.data):
             report.resources["bytes"] = len(self.function.data), layout.size
         return Change(self, layout, report)
+
+    def _refuse_broken_addresses(self, draft: Draft, new: bytes) -> None:
+        """Every `s_getpc_b64` of the input that made an address still has to."""
+        pairs = zip(draft.program.instructions, draft.usages, strict=False)
+        old = {relative.pc for relative in self.references.relatives}
+        kept = old and sum(each.address in old for each, usage in pairs if usage.of("getpc"))
+        if (
+            kept
+            and len(References(replace(self.function, data=new)).find_outward().relatives) < kept
+        ):
+            raise EditError(
+                "an s_getpc_b64 and its two additions make one address: keep all three, and put"
+                " nothing between them that branches or touches their registers or carry"
+            )
 
     def _loop_costs(self, draft: Draft, sizes: Sizes) -> list[dict[int, LoopCost]]:
         from patchkit.amd.cost import loop_costs

@@ -145,6 +145,14 @@ def test_a_parameter_is_refused_once_its_pointer_may_be_gone():
         kernel.binary.to_bytes()
 
 
+def test_new_code_cannot_use_an_address_that_is_half_made():
+    kernel = kernel_of("addresses", pattern="halve")
+    (start, *_) = kernel.find("s_getpc_b64")
+    kernel.insert_after(start, f"s_load_dword s20, {start.operands[0]}, 0")
+    with pytest.raises(patchkit.EditError, match="make one address"):
+        kernel.binary.to_bytes()
+
+
 def test_a_new_call_is_refused():
     with pytest.raises(patchkit.EditError, match="new call"):
         inserted("s_nop 0", 1, "s_swappc_b64 s[30:31], s[8:9]")
