@@ -1,7 +1,10 @@
 """`verify --against`: whether a patched file does what the original does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
+from patchkit.analysis.proof.side import Subject
+from patchkit.analysis.proof.walk import first_difference
 from patchkit.binary import Binary
 from patchkit.emit.report import printable
 from patchkit.inspection.vendor import vendor_part
@@ -28,3 +31,11 @@ def inequalities(original: Binary, patched: Binary) -> Iterator[str]:
     before, after = (vendor.facts_of(binary.container) for binary in (original, patched))
     for name in (name for name in before | after if before.get(name) != after.get(name)):
         yield f"differs: {printable(name)} is not the same"
+
+
+def code_inequality(old: Any, new: Any, subject_of: Callable[[Any], Subject]) -> str | None:
+    """Runs the proof on two routines of one vendor, if all their addresses are understood."""
+    for obstacle in (*old.references.obstacles, *new.references.obstacles):
+        return f"not proved: {obstacle}"
+    difference = first_difference(subject_of(old), subject_of(new))
+    return str(difference) if difference else None

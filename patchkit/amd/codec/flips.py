@@ -19,8 +19,6 @@ from patchkit.memo import Memo
 
 _PLAIN_FORMATS = ("decimal", "hex", "target")
 _ALL_BITS = (1 << 160) - 1  # a negative mask would make each AND slower
-
-
 _LOW = 63
 """Whether an operand is ordinary does not depend on these bits of its code."""
 

@@ -206,15 +206,14 @@ class _Search:
     def _is_cured_in_time(self, start: int) -> bool:
         """One wait may serve several writes, if nothing reads a scalar register first."""
         draft, program = self.draft, self.draft.program
-        for index in range(start, program.spans[program.block_of[start - 1]].stop):
+        stop = program.spans[program.block_of[start - 1]].stop
+        for index in range(start, max(stop, start + 1)):  # behind its block, only the next one
             usage = draft.usages[index]
             if any(each.of(self.rule.cure) for each in (*draft.fillers_at(index), usage)):
                 return True
             if usage.needs & (SGPRS | VCC):
                 break
-        return any(
-            each.of(self.rule.cure) for each in (*draft.fillers_at(start), draft.usages[start])
-        )
+        return False
 
     def _is_exempt(self, first: int, site: int, marked: int) -> bool:
         usages, words = self.draft.usages, self.draft.words

@@ -7,23 +7,19 @@ from patchkit.amd.hazards.orderings import with_orderings
 from patchkit.amd.meaning import meanings
 from patchkit.amd.routine import AmdRoutine
 from patchkit.analysis.proof.side import Subject
-from patchkit.analysis.proof.walk import first_difference
 from patchkit.inspection.amd.compare import is_same_code
 from patchkit.inspection.amd.landmarks import landmarks
+from patchkit.inspection.equivalence import code_inequality
 
 
 def inequality(old: AmdRoutine, new: AmdRoutine) -> str | None:
-    if is_same_code(old, new):
-        return None
-    for obstacle in (*old.references.obstacles, *new.references.obstacles):
-        return f"not proved: {obstacle}"
-    subjects = []
-    for routine in (old, new):
-        draft = routine.draft()
-        found = with_orderings(draft, meanings(draft, landmarks(routine)))
-        subjects.append(Subject(draft.program, found, routine.is_kernel, has_inputs=True))
-    difference = first_difference(*subjects)
-    return str(difference) if difference else None
+    return None if is_same_code(old, new) else code_inequality(old, new, _subject)
+
+
+def _subject(routine: AmdRoutine) -> Subject:
+    draft = routine.draft()
+    found = with_orderings(draft, meanings(draft, landmarks(routine)))
+    return Subject(draft.program, found, routine.is_kernel, has_inputs=True)
 
 
 def data_inequalities(original: AmdFile, patched: AmdFile) -> Iterator[str]:

@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterator
 
 from patchkit.analysis.proof.side import Subject
-from patchkit.analysis.proof.walk import first_difference
 from patchkit.elf.schema import STT_FUNC
+from patchkit.inspection.equivalence import code_inequality
 from patchkit.inspection.nvidia.compare import data_differences
 from patchkit.inspection.nvidia.contents import attribute_value
 from patchkit.nvidia.attributes import Attribute
@@ -30,14 +30,12 @@ def inequality(old: CubinRoutine, new: CubinRoutine) -> str | None:
         return "differs: it is no longer given the block's Z index"
     if _bytes_and_links(old) == _bytes_and_links(new):
         return None
-    for obstacle in (*old.references.obstacles, *new.references.obstacles):
-        return f"not proved: {obstacle}"
-    subjects = []
-    for routine in (old, new):
-        program = routine.program()
-        subjects.append(Subject(program, meanings(routine.function, program), routine.is_kernel))
-    difference = first_difference(*subjects)
-    return str(difference) if difference else None
+    return code_inequality(old, new, _subject)
+
+
+def _subject(routine: CubinRoutine) -> Subject:
+    program = routine.program()
+    return Subject(program, meanings(routine.function, program), routine.is_kernel)
 
 
 def _bytes_and_links(routine: CubinRoutine) -> Hashable:
